@@ -1,0 +1,1 @@
+"""Turns text into batches and trains transformers on them. Knows nothing of laws or plots."""

@@ -1,0 +1,1 @@
+"""The one transformer, and the three kernels behind which back ends differ."""

@@ -1,0 +1,47 @@
+"""The shape of a transformer, and what it costs."""
+
+from dataclasses import dataclass
+
+HEAD_DIM = 32
+EXPANSION = 4
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    vocab_size: int
+    context: int
+    width: int
+    depth: int
+    heads: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.width}x{self.depth}"
+
+    @property
+    def head_dim(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def non_embedding_params(self) -> int:
+        """The blocks alone: the count of Kaplan et al. 2020."""
+        return self.depth * (4 + 2 * EXPANSION) * self.width**2
+
+    @property
+    def params(self) -> int:
+        """The weights that are multiplied: the blocks and the output layer (Porian et al. 2024)."""
+        return self.non_embedding_params + self.width * self.vocab_size
+
+    @property
+    def total_params(self) -> int:
+        return self.params + self.vocab_size * self.width
+
+    @property
+    def flops_per_token(self) -> int:
+        """Both passes, with attention over the whole context (Chowdhery et al. 2022)."""
+        return 6 * self.params + 12 * self.depth * self.context * self.width
+
+
+def default_heads(width: int) -> int:
+    """The fewest heads of at most `HEAD_DIM` features, an even number, that share an even width."""
+    return next(n for n in range(-(-width // HEAD_DIM), width) if width % (2 * n) == 0)

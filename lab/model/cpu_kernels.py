@@ -1,0 +1,117 @@
+"""Kernels tuned for XLA's CPU back end, with hand-written gradients.
+
+Automatic differentiation would multiply float32 cotangents, at half the speed of bfloat16, and
+contract over the rows of a left operand, which XLA's fast matmul library does not take. Here
+every matmul of both passes has rounded inputs and a left operand that is laid out for it.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import optimization_barrier
+from jaxtyping import Array
+
+from lab.model.kernels import Kernels
+
+Saved = tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class CpuKernels(Kernels):
+    def einsum(self, subscripts: str, left: Array, right: Array) -> Array:
+        # Without barriers, XLA folds nearby transposes into a bfloat16 matmul and is then unable
+        # to run it. They are dropped before fusion, so they cost nothing.
+        left, right = (optimization_barrier(x.astype(self.precision)) for x in (left, right))
+        return optimization_barrier(super().einsum(subscripts, left, right))
+
+    def transposed(self, x: Array) -> Array:
+        """A row-major copy of xᵀ. XLA would widen a mere view of it to float32."""
+        x = x.astype(self.precision).mT
+        return optimization_barrier(x.ravel()).reshape(x.shape)
+
+    def matmul(self, x: Array, weight: Array) -> Array:
+        return _matmul(self, x.reshape(-1, x.shape[-1]), weight).reshape(*x.shape[:-1], -1)
+
+    def attention(self, query: Array, key: Array, value: Array) -> Array:
+        return _attention(self, query * query.shape[-1] ** -0.5, key, value)
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        losses = _cross_entropy(logits.reshape(-1, logits.shape[-1]), targets.ravel())
+        return losses.reshape(targets.shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _matmul(kernels: CpuKernels, x: Array, weight: Array) -> Array:
+    return kernels.einsum("ti,io->to", x, weight)
+
+
+def _matmul_forward(kernels: CpuKernels, x: Array, weight: Array) -> tuple[Array, Saved]:
+    return _matmul(kernels, x, weight), (x, weight)
+
+
+def _matmul_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> Saved:
+    x, weight = saved
+    return (
+        kernels.einsum("to,io->ti", grad, weight),
+        kernels.einsum("it,to->io", kernels.transposed(x), grad),
+    )
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attention(kernels: CpuKernels, query: Array, key: Array, value: Array) -> Array:
+    return _attention_forward(kernels, query, key, value)[0]
+
+
+def _attention_forward(
+    kernels: CpuKernels, query: Array, key: Array, value: Array
+) -> tuple[Array, Saved]:
+    scores = kernels.einsum("bhtd,bhsd->bhts", query, key)
+    scores = jnp.where(np.tri(query.shape[-2], dtype=bool), scores, -jnp.inf)
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True)).astype(kernels.precision)
+    # A column of ones makes the matmul sum the weights too, so only its small result is divided.
+    value = jnp.pad(value, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
+    mixed = kernels.einsum("bhts,bhsd->bhtd", weights, value)
+    total = mixed[..., -1:]
+    output = mixed[..., :-1] / total
+    return output, (query, key, value, weights, total, output)
+
+
+def _attention_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> Saved:
+    query, key, value, weights, total, output = saved
+    grad = grad / total
+    # The gradient of the total rides through the same column of ones.
+    grad_mixed = jnp.concatenate([grad, -(grad * output).sum(-1, keepdims=True)], -1)
+    grad_scores = weights * kernels.einsum("bhtd,bhsd->bhts", grad_mixed, value)
+    # The last two come out transposed, so that no time × time array has to be.
+    return (
+        kernels.einsum("bhts,bhsd->bhtd", grad_scores, key),
+        kernels.einsum("bhdt,bhts->bhds", kernels.transposed(query), grad_scores).mT,
+        kernels.einsum("bhdt,bhts->bhds", kernels.transposed(grad), weights).mT,
+    )
+
+
+@jax.custom_vjp
+def _cross_entropy(logits: Array, targets: Array) -> Array:
+    return _cross_entropy_forward(logits, targets)[0]
+
+
+def _cross_entropy_forward(logits: Array, targets: Array) -> tuple[Array, Saved]:
+    peak = logits.max(-1)
+    odds = jnp.exp(logits - peak[:, None])
+    total = odds.sum(-1)
+    chosen = jnp.take_along_axis(logits, targets[:, None], -1)[:, 0]
+    return jnp.log(total) + peak - chosen, (odds, total, targets)
+
+
+def _cross_entropy_backward(saved: Saved, grad: Array) -> tuple[Array, None]:
+    odds, total, targets = saved
+    is_target = jnp.arange(odds.shape[-1]) == targets[:, None]
+    return odds * (grad / total)[:, None] - jnp.where(is_target, grad[:, None], 0), None
+
+
+_matmul.defvjp(_matmul_forward, _matmul_backward)
+_attention.defvjp(_attention_forward, _attention_backward)
+_cross_entropy.defvjp(_cross_entropy_forward, _cross_entropy_backward)

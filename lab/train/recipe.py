@@ -1,0 +1,108 @@
+"""The optimizer and its schedule, with learning rates that hold from one width to the next.
+
+Muon updates the matrices of the blocks: its steps have a fixed spectral norm, so its rate needs no
+correction for width. Adam updates the rest, at a rate that is constant for the input table and
+falls as 1 / width for the output layer (Yang et al. 2022).
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PyTree
+
+from lab.model.kernels import Kernels
+
+EMBEDDING_RATE = 4.0  # These two are multiples of the recipe's learning rate.
+HEAD_RATE_AT_WIDTH_1 = 16.0
+MOMENTUM = 0.9
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    warmup_steps: int
+    cooldown: float  # The share of a budget's steps over which the rate falls to zero.
+
+    def fork_step(self, steps: int) -> int:
+        """The step at which a budget of `steps` leaves the trunk."""
+        return steps - max(1, round(self.cooldown * steps))
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        """Warm up, hold, then fall as 1 − √t (Hägele et al. 2024), in a budget of `steps`."""
+        fork = self.fork_step(steps)
+        warmup = min(1, (step + 1) / max(1, self.warmup_steps))
+        return warmup * (1 - math.sqrt(max(0, step - fork) / (steps - fork)))
+
+    def optimizer(self, width: int, kernels: Kernels) -> optax.GradientTransformation:
+        """The optimizer at its peak rates. The step scales its updates by `rate_factor`."""
+
+        def adam(multiple: float) -> optax.GradientTransformation:
+            return optax.adam(multiple * self.learning_rate, b1=0.8, b2=0.99, eps=1e-10)
+
+        def group(path: tuple[Any, ...], weight: Array) -> str:
+            if path[0].key in ("embedding", "head"):
+                return str(path[0].key)
+            return "matrix" if weight.ndim == 2 else "other"
+
+        groups = {
+            "matrix": muon(self.learning_rate, self.weight_decay, kernels),
+            "embedding": adam(EMBEDDING_RATE),
+            "head": adam(HEAD_RATE_AT_WIDTH_1 / width),
+            "other": adam(1.0),
+        }
+        return optax.partition(groups, lambda params: jax.tree.map_with_path(group, params))
+
+
+def muon(
+    learning_rate: float, weight_decay: float, kernels: Kernels
+) -> optax.GradientTransformation:
+    """Nesterov momentum, orthogonalized and scaled by √max(1, output / input) (Jordan et al. 2024).
+
+    The same update as `optax.contrib.muon`, but with matrices of one shape stacked, and multiplied
+    in the kernels' precision.
+    """
+
+    def orthogonalize_all(updates: PyTree, _: PyTree) -> PyTree:
+        matrices, structure = jax.tree.flatten(updates)
+        stacks = defaultdict(list)
+        for index, matrix in enumerate(matrices):
+            stacks[matrix.shape].append(index)
+        for (inputs, outputs), indices in stacks.items():
+            stack = jnp.stack([matrices[index] for index in indices])
+            if inputs > outputs:
+                stack = orthogonalize(stack.mT, kernels).mT
+            else:
+                stack = orthogonalize(stack, kernels) * math.sqrt(outputs / inputs)
+            for index, matrix in zip(indices, stack, strict=True):
+                matrices[index] = matrix
+        return jax.tree.unflatten(structure, matrices)
+
+    return optax.chain(
+        optax.trace(MOMENTUM, nesterov=True),
+        optax.stateless(orthogonalize_all),
+        optax.add_decayed_weights(weight_decay),
+        optax.scale_by_learning_rate(learning_rate),
+    )
+
+
+def orthogonalize(
+    x: Float[Array, "stack short long"], kernels: Kernels
+) -> Float[Array, "stack short long"]:
+    """Move every singular value close to one, by five Newton–Schulz iterations."""
+    a, b, c = NEWTON_SCHULZ
+
+    def iterate(_: int, x: Array) -> Array:
+        gram = kernels.einsum("nik,njk->nij", x, x)
+        polynomial = b * gram + c * kernels.einsum("nik,nkj->nij", gram, gram)
+        return a * x + kernels.einsum("nik,nkj->nij", polynomial, x)
+
+    norm = jnp.sqrt(jnp.square(x).sum((-2, -1), keepdims=True))
+    return jax.lax.fori_loop(0, 5, iterate, x / (norm + 1e-12))
