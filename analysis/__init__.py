@@ -1,0 +1,1 @@
+"""Turns a table of runs into laws, forecasts, figures and a report. Needs no JAX."""

@@ -1,0 +1,1 @@
+"""The studies, their specs and the command line: where `lab` meets `analysis`."""

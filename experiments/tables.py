@@ -1,0 +1,132 @@
+"""The files through which `analysis` learns what `lab` did, rebuilt from the units' results."""
+
+import csv
+import io
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from experiments.plan import Plan, Point
+from experiments.spec import to_toml
+from lab import files
+from lab.errors import InputError
+from lab.train import logs
+from lab.train.unit import IMPORTED_CODE, Result
+
+FORMAT = 1
+RUN_COLUMNS = (
+    *("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "status"),
+    *("bits_per_byte", "perplexity", "checkpoint", "device_seconds", "flops_with_attention"),
+    *("total_params", "non_embedding_params", "unique_tokens", "passes"),
+    *("width", "depth", "heads", "batch_size", "learning_rate", "steps", "precision"),
+)
+CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "rung", "role", "branch")
+CURVE_ROWS = 500  # At most, for each trunk or cooldown.
+
+
+def check_folder(out: Path) -> None:
+    """Refuse a folder in which a sweep would overwrite what is not its own."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: this is a file. Give a folder for the results.")
+    about = files.read_json(out / "sweep.json")
+    if isinstance(about, dict) and about.get("format", 0) > FORMAT:
+        raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
+    ours = ["runs.csv", "curves.csv", "sweep.json", "law.json", "forecast.json", "report.html"]
+    taken = [name for name in [*ours, "figures"] if (out / name).exists()]
+    if taken and not (out / "units").is_dir():
+        raise InputError(f"{out}: has its own {taken[0]}, and is not a sweep. Give another folder.")
+
+
+def write_runs(plan: Plan) -> None:
+    results = ((point, point.result) for point in plan.points)
+    rows = [_run_row(plan, point, result) for point, result in results if result]
+    _write_csv(plan.out / "runs.csv", RUN_COLUMNS, rows)
+
+
+def write_curves(plan: Plan) -> None:
+    rows = []
+    for point in plan.points:
+        unit = point.unit
+        branches = [logs.cooldown_branch(point.tokens)]
+        if point.steps == unit.budgets[-1]:
+            branches.append(logs.TRUNK)
+        for branch in branches:
+            # The trunk may be longer than this spec needs.
+            log = [r for r in logs.read(unit.log_folder(branch)) if r["step"] <= point.steps]
+            stride = 1 + len(log) // CURVE_ROWS
+            for records in (log[start : start + stride] for start in range(0, len(log), stride)):
+                tokens = records[-1]["tokens"]
+                loss = sum(record["loss"] for record in records) / len(records)
+                costs = (point.params, tokens, 6 * point.params * tokens)
+                row = (*costs, round(loss, 5), unit.rung, point.role, branch)
+                rows.append(dict(zip(CURVE_COLUMNS, row, strict=True)))
+    _write_csv(plan.out / "curves.csv", CURVE_COLUMNS, rows)
+
+
+def write_about(plan: Plan) -> None:
+    """Write sweep.json: the spec, the text, and the versions and hardware that trained it."""
+    corpus, environment = plan.corpus, defaultdict[str, set[str]](set)
+    for result in filter(None, (point.result for point in plan.points)):
+        for name, value in (result.environment | {"model code": IMPORTED_CODE}).items():
+            environment[name].add(value)
+    train = plan.spec.train.model_copy(update={"precision": plan.ladder[0].precision})
+    about = {
+        "format": FORMAT,
+        "spec": to_toml(plan.spec.model_copy(update={"train": train})),
+        "text": {
+            "source": plan.spec.data.source,
+            "vocab_size": corpus.tokenizer.vocab_size,
+            "train_tokens": len(corpus.train) - 1,
+            "validation_tokens": corpus.validation_tokens,
+            "chars_per_token": corpus.validation_chars / corpus.validation_tokens,
+            "digest": corpus.digest,
+        },
+        "environment": {name: sorted(values) for name, values in environment.items()},
+    }
+    files.write_json(plan.out / "sweep.json", about)
+
+
+def _run_row(plan: Plan, point: Point, result: Result) -> dict[str, Any]:
+    unit, config = point.unit, point.unit.config
+    row = {
+        "params": point.params,
+        "tokens": point.tokens,
+        "flops": point.flops,
+        "variant": "default",
+        "rung": unit.rung,
+        "seed": unit.seed,
+        "role": point.role,
+        "status": result.status,
+        "device_seconds": round(result.device_seconds, 3),
+        "flops_with_attention": config.flops_per_token * point.tokens,
+        "total_params": config.total_params,
+        "non_embedding_params": config.non_embedding_params,
+        "unique_tokens": point.unique_tokens,
+        "passes": point.passes,
+        "width": config.width,
+        "depth": config.depth,
+        "heads": config.heads,
+        "batch_size": unit.recipe.batch_size,
+        "learning_rate": unit.recipe.learning_rate,
+        "steps": point.steps,
+        "precision": unit.precision,
+    }
+    if result.loss is None:
+        return row
+    tokens_per_byte = plan.corpus.validation_tokens / plan.corpus.validation_bytes
+    return row | {
+        "loss": result.loss,
+        "bits_per_byte": result.loss / math.log(2) * tokens_per_byte,
+        "perplexity": math.exp(result.loss),
+        "checkpoint": unit.checkpoint(point.steps).relative_to(plan.out).as_posix(),
+    }
+
+
+def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    files.write_whole(path, text.getvalue())
