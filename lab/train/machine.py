@@ -63,7 +63,8 @@ def place(config: ModelConfig, batch_size: int, layout: Layout | None = None) ->
     cores = min(jax.device_count(), flops / STEP_FLOPS_PER_CORE)
     layout = layout or Layout(data=_divisor(batch_size, cores))
     share = batch_size // (layout.data * layout.fsdp)
-    micro_batch = _divisor(share, MICRO_BATCH_TOKENS / config.context)
+    # A wide rung needs more tokens at a time, to pay for reading its weights.
+    micro_batch = _divisor(share, max(MICRO_BATCH_TOKENS, 2 * config.width) / config.context)
     steps = int(DISPATCH_FLOPS_PER_CORE * layout.size / flops)
     return Placement(
         layout, micro_batch if layout.tensor == 1 else None, min(max(steps, 1), MAX_DISPATCH_STEPS)
