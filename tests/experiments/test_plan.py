@@ -1,0 +1,60 @@
+import pytest
+
+from experiments.plan import make_plan
+from experiments.spec import load_spec
+
+
+def test_the_quick_start_is_a_real_ladder_that_sees_no_text_twice(tmp_path):
+    points = make_plan(load_spec(), tmp_path).points
+    ladder = [point for point in points if point.role == "ladder"]
+    sizes = {point.params for point in ladder}
+    assert len(sizes) >= 5
+    assert len(ladder) >= 20
+    assert max(sizes) >= 10 * min(sizes)
+    assert max(point.flops for point in points) >= 3 * max(point.flops for point in ladder)
+    assert max(point.passes for point in points) <= 1
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(scalelab, spec, tmp_path):
+    result = scalelab("sweep", spec, "--dry-run", "--set", "ladder.tokens=1M")
+    [row] = [line.split() for line in result.stdout.splitlines() if "8x1" in line]
+    assert row[:6] == ["8x1", "ladder", "3,200", "999,936", "1.92e10", "7,812"]
+    assert f"repeat it, in up to {row[6]} passes" in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_few_steps_get_a_warning(scalelab, spec):
+    assert "under 100 steps (as few as 40)" in scalelab("sweep", spec, "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--data", "missing.txt"], "missing.txt: no such file"),
+        (["--data", "empty.txt"], "empty.txt: empty"),
+        (["--data", "photo.png"], "photo.png: this is binary"),
+        (["--data", "broken.jsonl"], "broken.jsonl, line 2: not valid JSON"),
+        (["--set", "train.sed=1"], "--set: unknown key train.sed. Did you mean seed?"),
+        (["--set", "train.seed"], "write KEY=VALUE"),
+        (["--set", "ladder.tokens=1280"], "are 10 steps"),
+        (["--set", "ladder.held_out=[{width=8,depth=1}]"], "so it is not held out"),
+        (["--set", "mesh.data=3"], "cannot be split"),
+        (["--callback", "missing.py:log"], "give a file and a function"),
+        (["--out", "empty.txt"], "this is a file"),
+        (["--out", "empty.txt", "--dry-run"], "this is a file"),
+        (["--out", "."], "has its own runs.csv"),
+    ],
+)
+def test_bad_input_ends_with_status_2_before_any_work(scalelab, spec, tmp_path, words, message):
+    inputs = {
+        "empty.txt": b" \n",
+        "photo.png": b"\x89PNG\0",
+        "broken.jsonl": b'{"text": "a"}\n{"text": \n',
+        "runs.csv": b"someone's own",
+    }
+    for name, content in inputs.items():
+        (tmp_path / name).write_bytes(content)
+    result = scalelab("sweep", spec, *words)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == inputs

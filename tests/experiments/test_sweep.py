@@ -1,0 +1,144 @@
+"""Whole sweeps, in this process."""
+
+import json
+import math
+import shutil
+
+import optax
+import pandas as pd
+import pytest
+
+from experiments.plan import make_plan
+from experiments.spec import load_spec
+from experiments.sweep import run_sweep
+from lab.train.checkpoint import load_model
+from tests.support import prose
+
+LADDER = [
+    "ladder.rungs=[{width=4,depth=1}, {width=8,depth=1}, {width=16,depth=1}]",
+    "ladder.held_out=[{width=32,depth=1}]",
+    "ladder.tokens=[5200, 10300, 20500]",
+]
+
+
+def sweep(spec, out, *settings, data=None):
+    """Returns the table, and the records of what was trained."""
+    records = []
+    plan = make_plan(load_spec(spec, data, settings), out)
+    return run_sweep(plan, records.append).runs, records
+
+
+@pytest.fixture(scope="module")
+def finished(spec, tmp_path_factory):
+    out, seen = tmp_path_factory.mktemp("finished"), []
+
+    def note_the_forecast(record):
+        path = out / "forecast.json"
+        seen.append((record["rung"], path.read_bytes() if path.exists() else None))
+
+    run_sweep(make_plan(load_spec(spec, None, LADDER), out), note_the_forecast)
+    return out, seen
+
+
+@pytest.fixture
+def out(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "moved")
+
+
+def test_the_table_holds_what_was_really_used(out, corpus):
+    runs = pd.read_csv(out / "runs.csv")
+    assert list(runs.columns[:4]) == ["params", "tokens", "flops", "loss"]
+    assert list(runs["role"]) == ["ladder"] * 9 + ["held_out"] * 3
+    assert list(runs["tokens"]) == [40 * 128, 80 * 128, 160 * 128] * 4
+    assert (runs["flops"] == 6 * runs["params"] * runs["tokens"]).all()
+    assert runs["loss"][-3:].is_monotonic_decreasing
+
+    last = runs.iloc[-1]
+    weights = load_model(out / last["checkpoint"]).params
+    assert last["params"] == optax.tree.size(weights) - weights["embedding"].size
+    text = corpus.tokenizer.decode(corpus.validation)
+    bits = last["loss"] * (len(corpus.validation) - 1) / math.log(2)
+    assert last["bits_per_byte"] == pytest.approx(bits / len(text.encode()))
+
+
+def test_the_forecast_is_written_before_the_held_out_rung_trains(finished):
+    out, seen = finished
+    written = (out / "forecast.json").read_bytes()
+    assert {forecast for rung, forecast in seen if rung == "32x1"} == {written}
+    forecasts = pd.DataFrame(json.loads(written))
+    assert list(forecasts.columns[:6]) == ["params", "tokens", "flops", "loss", "low", "high"]
+    assert list(forecasts["tokens"]) == [5120, 10240, 20480]
+    assert forecasts["loss"].between(forecasts["low"], forecasts["high"], "neither").all()
+
+
+def test_a_new_rung_trains_alone_and_leaves_the_forecast_as_it_was(spec, out):
+    before, forecast = pd.read_csv(out / "runs.csv"), (out / "forecast.json").read_bytes()
+    more = LADDER[0].replace("]", ", {width=12,depth=1}]")
+    runs, records = sweep(spec, out, *LADDER, more)
+    assert {record["rung"] for record in records} == {"12x1"}
+    assert list(runs.query("rung != '12x1'")["device_seconds"]) == list(before["device_seconds"])
+    assert (out / "forecast.json").read_bytes() == forecast
+
+
+def test_other_settings_or_text_train_afresh_and_delete_nothing(spec, out, tmp_path):
+    first, records = sweep(spec, out)
+    assert (len(first), records) == (2, [])
+    assert not (out / "forecast.json").exists()
+
+    (other := tmp_path / "text.txt").write_text(prose(200_000, 1))
+    for runs, _ in (sweep(spec, out, "train.seed=1"), sweep(spec, out, data=str(other))):
+        assert len(runs) == 2
+        assert not set(runs["loss"]) & set(first["loss"])
+    again, records = sweep(spec, out)
+    assert (list(again["loss"]), records) == (list(first["loss"]), [])
+
+
+def test_a_diverged_rung_is_marked_and_kept_out_of_the_fit(scalelab, spec, out):
+    law = (out / "law.json").read_bytes()
+    wild = LADDER[0].replace("[", "[{width=12,depth=1,learning_rate=30}, ")
+    result = scalelab("sweep", spec, "--out", out, *(f"--set={s}" for s in [*LADDER, wild]))
+    assert result.exit_code == 0
+    assert "Rung 12x1 diverged" in result.stdout
+    runs = pd.read_csv(out / "runs.csv")
+    assert list(runs["status"]) == ["diverged"] * 3 + ["ok"] * 12
+    assert list(runs["loss"].isna()) == [True] * 3 + [False] * 12
+    assert (out / "law.json").read_bytes() == law
+
+
+def test_a_sweep_in_which_everything_diverges_still_reports(scalelab, spec, tmp_path):
+    result = scalelab("sweep", spec, "--set", "train.learning_rate=30")
+    assert result.exit_code == 0
+    assert "diverged" in (tmp_path / "runs" / "tiny" / "report.html").read_text()
+
+
+def test_a_sweep_too_small_for_a_law_says_so_and_records_repeated_text(scalelab, spec, tmp_path):
+    (tmp_path / "<b>[red]short.txt").write_text(prose(9000))
+    result = scalelab("sweep", spec, "--data", "<b>[red]short.txt", "--out", "out")
+    assert result.exit_code == 0
+    assert "No law." in result.stdout
+    assert result.stderr.index("repeat it") < result.stderr.index("Training 2 of 2")
+    assert "<b>[red]short.txt" in result.stderr
+    assert "<b>" not in (tmp_path / "out" / "report.html").read_text()
+    last = pd.read_csv(tmp_path / "out" / "runs.csv").iloc[-1]
+    assert last["passes"] == pytest.approx(last["tokens"] / last["unique_tokens"])
+    assert last["passes"] > 1
+
+
+def test_a_callback_that_fails_costs_no_training(scalelab, spec, tmp_path):
+    (tmp_path / "track.py").write_text("def log(record):\n    raise ConnectionError('down')")
+    result = scalelab("sweep", spec, "--callback", "track.py:log")
+    assert result.exit_code == 0
+    assert result.stderr.count("ConnectionError('down')") == 1
+
+
+@pytest.mark.external
+def test_the_report_opens_offline_in_a_browser(finished, open_page):
+    out, _ = finished
+    page = open_page(out / "report.html")
+    assert page.locator("#points tr").count() == 1 + 12
+    forecast = json.loads((out / "forecast.json").read_bytes())[-1]
+    assert f"{forecast['loss']:.4f}" in page.locator("#forecasts tr").last.inner_text()
+    assert page.locator("img").count() == len(list((out / "figures").glob("*.pdf")))
+
+    (out / "spec.toml").write_text(page.locator("#spec").inner_text())
+    assert all(point.result for point in make_plan(load_spec(out / "spec.toml"), out).points)

@@ -1,0 +1,77 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lab.model.config import HEAD_DIM, ModelConfig, default_heads
+from lab.model.cpu_kernels import CpuKernels
+from lab.model.transformer import Transformer, rotate
+
+CONFIG = ModelConfig(vocab_size=50, context=12, width=16, depth=2, heads=2)
+TOKENS = np.random.default_rng(0).integers(50, size=(3, 13))
+
+
+def shapes(config):
+    return nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
+
+
+@pytest.fixture(scope="module")
+def params():
+    """Random throughout: the zeros of a new model would hide most of its gradients."""
+    chance = np.random.default_rng(0)
+    return jax.tree.map(lambda x: chance.normal(0, 0.2, x.shape).astype("f4"), shapes(CONFIG))
+
+
+@pytest.mark.parametrize("config", [CONFIG, ModelConfig(1024, 128, 96, 3, 3)])
+def test_counts_are_those_of_the_real_weights(config):
+    sizes = {name: optax.tree.size(tree) for name, tree in shapes(config).items()}
+    assert config.total_params == sum(sizes.values())
+    assert config.params == config.total_params - sizes["embedding"]
+    assert config.non_embedding_params == config.params - sizes["head"]
+
+
+def test_flops_are_those_that_xla_counts():
+    config = ModelConfig(2048, 256, 512, 2, 16)
+    tokens = np.zeros((1, 256), np.int32)
+    gradient = jax.grad(lambda p: Transformer(config).losses(p, tokens, tokens).sum())
+    counted = jax.jit(gradient).lower(shapes(config)).cost_analysis()["flops"]
+    assert counted == pytest.approx(256 * config.flops_per_token, rel=0.02)
+
+
+def test_no_position_sees_a_later_token(params):
+    changed = TOKENS.copy()
+    changed[:, 7:] = 0
+    logits = jax.jit(Transformer(CONFIG, CpuKernels()).apply)
+    before, after = (logits({"params": params}, tokens) for tokens in (TOKENS, changed))
+    assert np.array_equal(before[:, :7], after[:, :7])
+    assert not np.allclose(before[:, 7], after[:, 7])
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 5e-2)])
+def test_the_tuned_path_matches_the_float32_reference(params, precision, tolerance):
+    def run(model):
+        def loss(params):
+            return model.losses(params, TOKENS[:, :-1], TOKENS[:, 1:]).mean()
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(loss))(params))
+
+    tuned, plain = run(Transformer(CONFIG, CpuKernels(precision))), run(Transformer(CONFIG))
+    for ours, theirs in zip(tuned, plain, strict=True):
+        assert np.linalg.norm(ours - theirs) < tolerance * np.linalg.norm(theirs)
+
+
+def test_rotated_scores_depend_only_on_distance():
+    query, key = np.random.default_rng(0).normal(size=(2, 1, 1, 1, 8)).repeat(10, axis=3)
+    scores = np.asarray(rotate(query)[0, 0] @ rotate(key)[0, 0].T)
+    assert np.allclose(scores[1:, 1:], scores[:-1, :-1], atol=1e-5)
+    assert not np.isclose(scores[5, 0], scores[5, 1])
+
+
+@given(st.integers(1, 2000))
+def test_any_even_width_has_heads(half):
+    heads = default_heads(2 * half)
+    assert half % heads == 0
+    assert 2 * half // heads <= HEAD_DIM

@@ -1,0 +1,37 @@
+import pytest
+
+from lab import files
+
+
+def fill(folder, content):
+    with files.sealed(folder) as partial:
+        (partial / "inner").mkdir()
+        (partial / "inner" / "data").write_bytes(content)
+
+
+def test_a_sealed_folder_notices_any_change(tmp_path):
+    folder = tmp_path / "sealed"
+    fill(folder, b"abc")
+    assert files.intact(folder)
+    (folder / "inner" / "data").write_bytes(b"abd")
+    assert not files.intact(folder)
+    (folder / "inner" / "data").unlink()
+    assert not files.intact(folder)
+
+
+def test_a_failed_write_leaves_the_folder_as_it_was(tmp_path):
+    folder = tmp_path / "sealed"
+    fill(folder, b"abc")
+    with pytest.raises(TypeError):
+        fill(folder, "not bytes")
+    assert files.intact(folder)
+    assert (folder / "inner" / "data").read_bytes() == b"abc"
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_the_same_content_is_not_written_again(tmp_path):
+    path = tmp_path / "forecast.json"
+    files.write_json(path, [1])
+    before = path.stat()
+    files.write_json(path, [1])
+    assert (path.stat().st_ino, path.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
