@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-HEAD_DIM = 32
+# A small ladder then has one head throughout. A second head, arriving halfway up, lowers the loss
+# on source code in a step that no law forecasts across.
+HEAD_DIM = 128
 EXPANSION = 4
 
 
