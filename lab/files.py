@@ -1,9 +1,11 @@
 """Files that are whole or absent, whenever the process dies or the disk fills."""
 
+import errno
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +47,14 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_room(folder: Path, size: int) -> None:
+    """Fail as a write of `size` bytes would, if the disk or a limit forbids it."""
+    if shutil.disk_usage(folder).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.truncate(size)
 
 
 def write_json(path: Path, value: Any) -> None:

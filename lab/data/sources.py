@@ -96,7 +96,7 @@ def find(name: str, text_field: str = "text", exclude: Path | None = None) -> So
 
 def cut(blocks: Iterable[str]) -> Iterator[Piece]:
     """Cut one document into pieces: after a line where possible, or else before a word."""
-    text, start = "", 0
+    text, start, begun = "", 0, False
     for block in blocks:
         text, start = text[start:] + block, 0
         while len(text) - start > PIECE_CHARS:
@@ -104,8 +104,8 @@ def cut(blocks: Iterable[str]) -> Iterator[Piece]:
             end = text.rfind("\n", low, high) + 1 or text.rfind(" ", low, high)
             end = end if end > 0 else high
             yield Piece(text[start:end], False)
-            start = end
-    if start or text.strip():
+            start, begun = end, True
+    if begun or text.strip():
         yield Piece(text[start:], True)
 
 

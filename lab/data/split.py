@@ -45,7 +45,10 @@ class Scrubber:
 
     def __init__(self, validation: Sequence[Piece]) -> None:
         self._texts = {piece.text for piece in validation}
-        self._hashes = np.unique(_run_hashes(_characters(validation)))
+        characters = _characters(validation)
+        ends = np.concatenate([[0], np.cumsum(characters == 0, dtype=np.int32)])
+        in_one_document = ends[MATCH_CHARS:] == ends[:-MATCH_CHARS]
+        self._hashes = np.unique(_run_hashes(characters)[in_one_document])
         # Nearly every run misses this table, which spares it the far slower search.
         self._filter = np.zeros(1 << FILTER_BITS, bool)
         self._filter[_slot(self._hashes)] = True

@@ -21,6 +21,7 @@ from lab.model.transformer import Transformer
 from lab.train.step import State
 
 FORMAT = 1
+METADATA_BYTES = 200_000
 
 log = logging.getLogger(__name__)
 _orbax_lock = threading.Lock()  # Orbax numbers its operations with a counter for the process.
@@ -99,6 +100,10 @@ def load_model(folder: Path | str) -> Model:
 def _write_arrays(folder: Path, tree: PyTree) -> None:
     try:
         with _orbax_lock:
+            # Orbax meets a full disk with pages of tracebacks from its threads, so look first.
+            files.check_room(
+                folder.parent, METADATA_BYTES + sum(x.nbytes for x in jax.tree.leaves(tree))
+            )
             ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(folder.absolute(), tree)
     except ValueError as error:
         # TensorStore, which writes the arrays, gives the system's error only as words.

@@ -6,6 +6,7 @@ That is what makes a fork or a resumed run exact to the bit.
 
 import os
 import platform
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,8 @@ def configure(min_cpu_devices: int = 1) -> None:
     jax.config.update("jax_num_cpu_devices", max(cores or 1, min_cpu_devices))
     jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # An entry that a kill cut short only costs a compilation.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def on_cpu() -> bool:
