@@ -7,7 +7,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/scalelab sweep
 
 test: $(VENV)/.installed
-	$(VENV)/bin/pytest --numprocesses 2
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "scalelab needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'

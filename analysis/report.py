@@ -1,17 +1,53 @@
-"""A sweep's report: one page that opens offline, with its figures inside it."""
+"""Reports: one page that opens offline, with its figures inside it."""
 
 import base64
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
+import numpy as np
+from markupsafe import Markup, escape
 
 from analysis.counts import format_count, format_flops
-from analysis.figures import Picture
-from analysis.forecast import METHOD
+from analysis.figures import ladder, laws
+from analysis.figures.style import Picture
+from analysis.study import Study, records
 from analysis.sweep import Sweep
 
+FILES = [
+    "report.html",
+    *(f"figures/{name}.{kind}" for name in ladder.NAMES for kind in ("png", "pdf")),
+]
 
-def render(sweep: Sweep, pictures: Sequence[Picture]) -> str:
+
+def of_study(study: Study) -> dict[str, bytes]:
+    """The report and its figures, by their file names."""
+    notes = study.table.notes + study.caveats
+    return _files("table.html", list(laws.draw(study)), study, notes=notes)
+
+
+def of_sweep(sweep: Sweep) -> dict[str, bytes]:
+    runs = sweep.runs
+    if sweep.study:
+        runs = runs.assign(residual=sweep.study.fit.loss(runs) / runs["loss"] - 1)
+    forecasts = records(sweep.forecasts.dropna())
+    return _files(
+        "sweep.html",
+        list(ladder.draw(sweep)),
+        sweep.study,
+        about=sweep.about,
+        notes=sweep.notes,
+        ladder=sweep.ladder,
+        runs=records(runs),
+        forecasts=forecasts,
+        largest=max(forecasts, key=lambda point: point["flops"], default=None),
+    )
+
+
+def _files(
+    template: str, pictures: Sequence[Picture], study: Study | None, **values: Any
+) -> dict[str, bytes]:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("analysis"),
         autoescape=True,
@@ -20,21 +56,37 @@ def render(sweep: Sweep, pictures: Sequence[Picture]) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(
-        count=format_count, flops=format_flops, base64=lambda data: base64.b64encode(data).decode()
+        count=format_count,
+        flops=format_flops,
+        formula=_formula,
+        base64=lambda data: base64.b64encode(data).decode(),
     )
-    runs = sweep.runs
-    if sweep.forecaster:
-        law = sweep.forecaster.law
-        runs = runs.assign(residual=law.loss(runs["params"], runs["tokens"]) / runs["loss"] - 1)
-    forecasts = sweep.forecasts.dropna().to_dict("records")
-    return templates.get_template("report.html").render(
-        about=sweep.about,
-        law=sweep.forecaster.law if sweep.forecaster else None,
-        method=METHOD,
-        notes=sweep.notes,
-        ladder=sweep.ladder,
-        runs=runs.to_dict("records"),
-        forecasts=forecasts,
-        largest=max(forecasts, key=lambda point: point["flops"], default=None),
+    page = templates.get_template(template).render(
+        study=study,
+        stops=[_stop(budget) for budget in study.budgets.to_dict("records")] if study else [],
         pictures={picture.name: picture for picture in pictures},
+        **values,
     )
+    files = {
+        f"figures/{p.name}.{kind}": getattr(p, kind) for p in pictures for kind in ("png", "pdf")
+    }
+    return files | {"report.html": page.encode()}
+
+
+def _formula(text: object) -> Markup:
+    return Markup(re.sub(r"\^([\w.]+)", r"<sup>\1</sup>", escape(text)))
+
+
+def _stop(budget: dict[Any, float]) -> dict[str, str]:
+    """What the slider shows at one budget. The page only looks it up, and predicts nothing."""
+    stop = {
+        "flops": format_flops(budget["flops"]),
+        "loss": f"{budget['loss']:.3f}",
+        "loss_range": f"{budget['low']:.3f} to {budget['high']:.3f}",
+        "ratio": f"{budget['tokens'] / budget['params']:.3g}",
+    }
+    for name in ("params", "tokens"):
+        ends = budget[f"{name}_low"], budget[f"{name}_high"]
+        stop[name] = format_count(budget[name])
+        stop[f"{name}_range"] = "" if np.isnan(ends[0]) else " to ".join(map(format_count, ends))
+    return stop

@@ -7,8 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.forecast import Forecaster
-from analysis.laws import NoLawError
+from analysis import design
+from analysis.errors import TableError
+from analysis.forecasting import Forecaster
+from analysis.study import Study, compare
+from analysis.table import read_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,53 +20,47 @@ class Sweep:
     runs: pd.DataFrame
     curves: pd.DataFrame
     forecasts: pd.DataFrame  # Each held-out forecast, with `measured` and the errors beside it.
-    forecaster: Forecaster | None
+    study: Study | None
     notes: list[str]  # Why there is no law, or what to know about it.
 
     @classmethod
     def read(cls, folder: Path | str) -> "Sweep":
         folder = Path(folder)
-        runs = read_runs(folder)
+        runs = pd.read_csv(folder / "runs.csv", dtype={"flops": float})
         notes = [
             f"Rung {rung} diverged at {len(points)} of its budgets, which are left out of the fit. "
             "Lower its learning_rate."
             for rung, points in runs[runs["status"] == "diverged"].groupby("rung", sort=False)
         ]
         try:
-            forecaster = Forecaster.fit(fitted(runs))
-            notes += forecaster.caveats()
-        except NoLawError as error:
-            forecaster = None
+            study = study_of(folder)
+            notes += study.caveats
+        except TableError as error:
+            study = None
             notes.append(f"No law. {error}")
-        if (runs["passes"] > 1).any():
-            notes.append(
-                f"Some points repeat the text, in up to {runs['passes'].max():.2f} passes. "
-                "The law takes every token as new."
-            )
         forecasts = _forecasts(folder / "forecast.json", runs)
-        if forecaster and len(forecasts) < (runs["role"] == "held_out").sum():
-            notes.append(
-                "Held-out points that were trained before there was a law get no forecast."
-            )
+        if study and len(forecasts) < (runs["role"] == "held_out").sum():
+            notes.append("Some held-out points trained when the ladder could not forecast them.")
         about = json.loads((folder / "sweep.json").read_bytes())
-        return cls(about, runs, pd.read_csv(folder / "curves.csv"), forecasts, forecaster, notes)
+        return cls(about, runs, pd.read_csv(folder / "curves.csv"), forecasts, study, notes)
+
+    @property
+    def forecaster(self) -> Forecaster | None:
+        return self.study.forecaster if self.study else None
 
     @property
     def ladder(self) -> pd.DataFrame:
-        return fitted(self.runs)
+        return self.runs[(self.runs["role"] == "ladder") & (self.runs["status"] == "ok")]
 
     @property
     def held_out(self) -> pd.DataFrame:
         return self.runs[(self.runs["role"] == "held_out") & (self.runs["status"] == "ok")]
 
 
-def read_runs(folder: Path) -> pd.DataFrame:
-    return pd.read_csv(folder / "runs.csv", dtype={"flops": float}, float_precision="round_trip")
-
-
-def fitted(runs: pd.DataFrame) -> pd.DataFrame:
-    """The rows that a law may see."""
-    return runs[(runs["role"] == "ladder") & (runs["status"] == "ok")]
+def study_of(folder: Path) -> Study:
+    """The Chinchilla law of a sweep's ladder, or a law in compute where that is all it can show."""
+    table = read_table(folder)
+    return Study.of(table, "compute-floor" if design.in_step(table.runs) else "chinchilla")
 
 
 def _forecasts(path: Path, runs: pd.DataFrame) -> pd.DataFrame:
@@ -71,9 +68,5 @@ def _forecasts(path: Path, runs: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame()
     measured = runs.loc[runs["role"] == "held_out", ["rung", "tokens", "loss"]]
     table = pd.DataFrame(json.loads(path.read_bytes())).astype({"flops": float})
-    table = table.merge(measured.rename(columns={"loss": "measured"}), how="left")
-    return table.assign(
-        error=table["loss"] / table["measured"] - 1,
-        naive_error=table["naive"] / table["measured"] - 1,
-        inside=table["measured"].between(table["low"], table["high"]),
-    )
+    table = compare(table.merge(measured.rename(columns={"loss": "measured"}), how="left"))
+    return table.assign(naive_error=table["naive"] / table["measured"] - 1)

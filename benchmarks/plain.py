@@ -1,6 +1,7 @@
 """The peer: a transformer as it is usually written, from Flax's own layers, with Optax's AdamW."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -18,7 +19,7 @@ class PlainTransformer(nn.Module):
     @nn.compact
     def __call__(self, tokens: jax.Array) -> jax.Array:
         config, width = self.config, self.config.width
-        plain = {"use_bias": False, "dtype": self.dtype}
+        plain: dict[str, Any] = {"use_bias": False, "dtype": self.dtype}
         x = nn.Embed(config.vocab_size, width, dtype=self.dtype)(tokens)
         x += nn.Embed(config.context, width, dtype=self.dtype)(jnp.arange(config.context))
         mask = nn.make_causal_mask(tokens[:1])

@@ -86,7 +86,7 @@ def speed(runs: Sequence[Run]) -> float:
 
 def compare(config: ModelConfig, shares: Sequence[Sequence], rounds: int) -> list[str]:
     """A row of the table, with one run on each share of the devices."""
-    makers = {
+    makers: dict[str, Callable[..., Run]] = {
         "float32": partial(plain_run, dtype="float32"),
         "bfloat16": partial(plain_run, dtype="bfloat16"),
         "adamw": partial(our_run, adamw=True),

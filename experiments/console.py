@@ -1,6 +1,7 @@
 """The two streams of the terminal. Neither reads markup, so users' text stays text."""
 
 import logging
+from collections.abc import Sequence
 
 from rich.console import Console
 
@@ -15,7 +16,13 @@ class _Notes(logging.Handler):
 
 def show_notes() -> None:
     """Print the packages' notes on standard error, above the progress bar if there is one."""
-    for package in ("lab", "experiments"):
+    for package in ("lab", "analysis", "experiments"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_Notes()], False
         logger.setLevel(logging.INFO)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Cells in columns that line up on the right."""
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return "\n".join("".join(map(str.rjust, row, widths)).rstrip() for row in rows)

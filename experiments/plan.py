@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import jax
 
 from analysis.counts import format_count
+from experiments.folders import check_for_sweep
 from experiments.spec import Rung, Spec
 from lab.data import sources
 from lab.data.batches import sequence_count
@@ -93,6 +94,7 @@ class _Draft(NamedTuple):
 def make_plan(spec: Spec, out: Path | str) -> Plan:
     """Check a spec and tokenize its text. Nothing is written to `out`."""
     out, data = Path(out), spec.data
+    check_for_sweep(out)
     layout = Layout(**spec.mesh.model_dump()) if spec.mesh else None
     if layout and layout.size > jax.device_count():
         raise InputError(f"mesh: it needs {layout.size} devices, and JAX has {jax.device_count()}.")

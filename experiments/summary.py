@@ -1,13 +1,12 @@
 """A plan and a finished sweep, in a few lines of plain text."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from analysis.counts import format_count, format_flops
-from analysis.forecast import METHOD
 from analysis.sweep import Sweep
+from experiments.console import columns
 from experiments.plan import Plan
 
 
@@ -26,7 +25,7 @@ def describe_plan(plan: Plan) -> str:
             f"{plan.spec.data.source}: {len(corpus.train) - 1:,} training and "
             f"{corpus.validation_tokens:,} validation tokens, of a vocabulary of "
             f"{corpus.tokenizer.vocab_size:,}.\n",
-            _columns(rows),
+            columns(rows),
             f"\n{len(plan.points)} points in {units[0].precision}. With shared trunks, "
             f"{format_flops(left)} FLOPs are left to train.",
         ]
@@ -41,10 +40,10 @@ def describe_sweep(sweep: Sweep, out: Path) -> str:
         cells = (losses.get(tokens, "") for tokens in budgets)
         mark = "held out" if role == "held_out" else ""
         rows.append([str(rung), format_count(runs["params"].iloc[0]), *cells, mark])
-    parts = [f"Validation loss in nats per token, by training tokens:\n{_columns(rows)}"]
+    parts = [f"Validation loss in nats per token, by training tokens:\n{columns(rows)}"]
 
-    if sweep.forecaster:
-        parts.append(f"{sweep.forecaster.law}\nThis is {METHOD}.")
+    if sweep.study:
+        parts.append(f"The {sweep.study.fit.law.name} law: {sweep.study.fit}")
     if len(sweep.forecasts):
         rows = [["rung", "tokens", "forecast", "90% interval", "measured", "error", "naive error"]]
         for p in sweep.forecasts.to_dict("records"):
@@ -52,14 +51,10 @@ def describe_sweep(sweep: Sweep, out: Path) -> str:
             errors = ("" if pd.isna(p[k]) else f"{p[k]:+.2%}" for k in ("error", "naive_error"))
             tokens = format_count(p["tokens"])
             rows.append([p["rung"], tokens, *forecast, _loss(p["measured"]), *errors])
-        parts.append(f"Forecast, made before these points trained:\n{_columns(rows)}")
+        method = sweep.forecasts["method"].iloc[-1]
+        parts.append(f"Forecast before these points trained, by {method}:\n{columns(rows)}")
     return "\n\n".join([*parts, *sweep.notes, f"Report: {out / 'report.html'}"])
 
 
 def _loss(loss: float) -> str:
     return "diverged" if pd.isna(loss) else f"{loss:.4f}"
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-    return "\n".join("".join(map(str.rjust, row, widths)).rstrip() for row in rows)

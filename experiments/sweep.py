@@ -4,17 +4,17 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import UTC, datetime
 
 import pandas as pd
 from filelock import FileLock
 
-from analysis import figures, report
-from analysis.forecast import METHOD, Forecaster, naive_forecast
-from analysis.laws import NoLawError
-from analysis.sweep import Sweep, fitted, read_runs
-from experiments import tables
+from analysis import report
+from analysis.counts import format_count
+from analysis.errors import TableError
+from analysis.forecasting import Forecaster, naive_forecast
+from analysis.sweep import Sweep, study_of
+from experiments import folders, results, tables
 from experiments.plan import Plan, Point
 from experiments.progress import Progress
 from lab import files
@@ -32,7 +32,6 @@ def run_sweep(plan: Plan, callback: Callable[[Record], object] | None = None) ->
     `callback` gets every new record of the training logs, one at a time.
     """
     check_code_is_current()
-    tables.check_folder(plan.out)
     (plan.out / "units").mkdir(parents=True, exist_ok=True)
     lock = FileLock(plan.out / ".lock")  # For the files at the top, which processes share.
     with lock:
@@ -87,29 +86,36 @@ class _Observer(Observer):
 def _make_forecasts(plan: Plan) -> None:
     """Store a forecast beside each held-out point that has neither a forecast nor a result."""
     points = [p for p in plan.points if p.role == "held_out" and not (p.result or _forecast_of(p))]
-    if not points:
+    try:
+        forecaster = study_of(plan.out).forecaster if points else None
+    except TableError:  # The summary and the report give the reason.
         return
-    ladder = fitted(read_runs(plan.out))
-    with suppress(NoLawError):  # The summary and the report give the reason.
-        forecaster = Forecaster.fit(ladder)
-        for point in points:
-            size = {"params": point.params, "tokens": point.tokens}
-            interval = forecaster.forecast(pd.DataFrame([size])).iloc[0]
-            forecast = {
-                **size,
-                "flops": point.flops,
-                **{key: interval[key] for key in ("loss", "low", "high")},
-                "rung": point.unit.rung,
-                "naive": naive_forecast(ladder, **size),
-                "method": METHOD,
-                "fitted_points": len(ladder),
-                "fitted_flops": ladder["flops"].max(),
-                "made": datetime.now(UTC).isoformat(timespec="seconds"),
-            }
-            stored = {"format": tables.FORMAT, "forecast": forecast}
-            files.write_json(point.folder / "forecast.json", stored)
-        message = "Forecast for %s at its longest budget: loss %.4f, within %.3f to %.3f."
-        log.info(message, point.unit.rung, *interval[["loss", "low", "high"]])
+    for point in points:
+        with suppress(TableError):
+            if forecaster:
+                _store_forecast(forecaster, point)
+
+
+def _store_forecast(forecaster: Forecaster, point: Point) -> None:
+    size = {"params": point.params, "tokens": point.tokens}
+    planned = pd.DataFrame([size | {"unique_tokens": point.unique_tokens}])
+    losses = forecaster.forecast(planned).iloc[0][["loss", "low", "high"]]
+    forecast = {
+        **size,
+        "flops": point.flops,
+        **{name: losses[name] for name in ("loss", "low", "high")},
+        "rung": point.unit.rung,
+        "naive": naive_forecast(forecaster.runs, **size),
+        "method": str(forecaster),
+        "fitted_points": len(forecaster.runs),
+        "fitted_flops": forecaster.runs["flops"].max(),
+        "made": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    files.write_json(
+        point.folder / "forecast.json", {"format": folders.FORMAT, "forecast": forecast}
+    )
+    message = "Forecast for %s at %s tokens: loss %.4f, within %.3f to %.3f."
+    log.info(message, point.unit.rung, format_count(point.tokens), *losses)
 
 
 def _forecast_of(point: Point) -> dict[str, object] | None:
@@ -129,11 +135,8 @@ def _publish_forecasts(plan: Plan) -> None:
 def _remove_outdated(plan: Plan) -> None:
     """Take away what was derived from other points, so that it is not taken for this sweep's."""
     _publish_forecasts(plan)
-    for name in ("curves.csv", "law.json", "report.html"):
-        (plan.out / name).unlink(missing_ok=True)
-    for name in figures.NAMES:
-        for kind in ("png", "pdf"):
-            (plan.out / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
+    (plan.out / "curves.csv").unlink(missing_ok=True)
+    results.remove(plan.out)
 
 
 def _write_results(plan: Plan) -> Sweep:
@@ -142,12 +145,5 @@ def _write_results(plan: Plan) -> Sweep:
     tables.write_curves(plan)
     tables.write_about(plan)
     sweep = Sweep.read(plan.out)
-    if sweep.forecaster:
-        law = {"law": "chinchilla", "method": METHOD, "parameters": asdict(sweep.forecaster.law)}
-        files.write_json(plan.out / "law.json", law)
-    pictures = list(figures.draw(sweep))
-    for picture in pictures:
-        files.write_whole(plan.out / "figures" / f"{picture.name}.png", picture.png)
-        files.write_whole(plan.out / "figures" / f"{picture.name}.pdf", picture.pdf)
-    files.write_whole(plan.out / "report.html", report.render(sweep, pictures))
+    results.write(plan.out, sweep.study, report.of_sweep(sweep))
     return sweep

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from experiments.folders import FORMAT
 from experiments.plan import Plan, Point
 from experiments.spec import to_toml
 from lab import files
-from lab.errors import InputError
 from lab.train import logs
 from lab.train.unit import IMPORTED_CODE, Result
 
-FORMAT = 1
 RUN_COLUMNS = (
     *("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "status"),
     *("bits_per_byte", "perplexity", "checkpoint", "device_seconds", "flops_with_attention"),
@@ -24,19 +23,6 @@ RUN_COLUMNS = (
 )
 CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "rung", "role", "branch")
 CURVE_ROWS = 500  # At most, for each trunk or cooldown.
-
-
-def check_folder(out: Path) -> None:
-    """Refuse a folder in which a sweep would overwrite what is not its own."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: this is a file. Give a folder for the results.")
-    about = files.read_json(out / "sweep.json")
-    if isinstance(about, dict) and about.get("format", 0) > FORMAT:
-        raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
-    ours = ["runs.csv", "curves.csv", "sweep.json", "law.json", "forecast.json", "report.html"]
-    taken = [name for name in [*ours, "figures"] if (out / name).exists()]
-    if taken and not (out / "units").is_dir():
-        raise InputError(f"{out}: has its own {taken[0]}, and is not a sweep. Give another folder.")
 
 
 def write_runs(plan: Plan) -> None:

@@ -7,13 +7,12 @@ import string
 import numpy as np
 import pandas as pd
 
-from analysis.laws import Chinchilla
 from lab.data import sources
 from lab.data.corpus import prepare
 from lab.data.tokenizer import END
 
 VOCAB_SIZE = 304
-LAW = Chinchilla(E=1.8, A=480.0, B=2100.0, alpha=0.35, beta=0.37)
+TRUTH = {"E": 1.8, "A": 480.0, "B": 2100.0, "alpha": 0.35, "beta": 0.37}
 
 
 def prose(chars, seed=0):
@@ -41,11 +40,18 @@ def documents(corpus, tokens):
     return [corpus.tokenizer.decode(part[1:]) for part in parts if len(part) > 1]
 
 
-def simulated_runs(
-    params=(1e7, 3e7, 1e8, 3e8, 1e9), tokens=(1e9, 3e9, 1e10, 3e10), noise=0, seed=0
-):
-    """A grid of runs that follow `LAW`."""
-    n, d = (axis.ravel() for axis in np.meshgrid(params, tokens, indexing="ij"))
-    loss = LAW.E + LAW.A / n**LAW.alpha + LAW.B / d**LAW.beta
-    loss *= np.exp(np.random.default_rng(seed).normal(0, noise, len(n)))
+def true_loss(params, tokens):
+    E, A, B, alpha, beta = TRUTH.values()
+    return E + A / params**alpha + B / tokens**beta
+
+
+def runs_at(params, tokens, noise=0.0, seed=0):
+    """Runs that follow `TRUTH`."""
+    n, d = (np.ravel(axis) for axis in np.broadcast_arrays(params, tokens))
+    loss = true_loss(n, d) * np.exp(np.random.default_rng(seed).normal(0, noise, len(n)))
     return pd.DataFrame({"params": n, "tokens": d, "flops": 6 * n * d, "loss": loss})
+
+
+def grid_of_runs(noise=0.0, seed=0):
+    """Five sizes, each at four budgets."""
+    return runs_at([[1e7], [3e7], [1e8], [3e8], [1e9]], [1e9, 3e9, 1e10, 3e10], noise, seed)

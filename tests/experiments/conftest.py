@@ -29,7 +29,7 @@ def scalelab(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(machine, "configure", lambda devices: None)
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
-    for package in ("lab", "experiments"):
+    for package in ("lab", "analysis", "experiments"):
         monkeypatch.setattr(logging.getLogger(package), "handlers", [])
         monkeypatch.setattr(logging.getLogger(package), "propagate", True)
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)

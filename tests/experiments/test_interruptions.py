@@ -99,7 +99,7 @@ def test_a_write_that_fails_is_explained_and_loses_no_point(sweep, unbroken, tmp
 
 @pytest.mark.external
 def test_a_really_full_disk_is_explained(start, spec, tmp_path):
-    mount = f'mount -t tmpfs -o size=100k tmpfs "{tmp_path}" && exec "$@"'
+    mount = f'mount -t tmpfs -o size=350k tmpfs "{tmp_path}" && exec "$@"'
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     _, stderr = finish(start("sweep", spec, *SETTINGS, "--out", tmp_path, prefix=prefix), 2)
     assert "No space left on device. The disk is full" in stderr

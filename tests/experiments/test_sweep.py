@@ -71,6 +71,15 @@ def test_the_forecast_is_written_before_the_held_out_rung_trains(finished):
     assert forecasts["loss"].between(forecasts["low"], forecasts["high"], "neither").all()
 
 
+def test_the_commands_read_a_sweep_and_agree_with_it(scalelab, out):
+    assert json.loads(scalelab("fit", out, "--json").stdout)["runs"] == 9
+    assert "has its own" in scalelab("fit", out, "--out", out).stderr
+    again = json.loads(scalelab("forecast", out, "--runs", out / "runs.csv", "--json").stdout)
+    stored = json.loads((out / "forecast.json").read_bytes())
+    for name in ("params", "tokens", "flops", "loss", "low", "high"):
+        assert [run[name] for run in again[-3:]] == pytest.approx([run[name] for run in stored])
+
+
 def test_a_new_rung_trains_alone_and_leaves_the_forecast_as_it_was(spec, out):
     before, forecast = pd.read_csv(out / "runs.csv"), (out / "forecast.json").read_bytes()
     more = LADDER[0].replace("]", ", {width=12,depth=1}]")
@@ -94,7 +103,7 @@ def test_other_settings_or_text_train_afresh_and_delete_nothing(spec, out, tmp_p
 
 
 def test_a_diverged_rung_is_marked_and_kept_out_of_the_fit(scalelab, spec, out):
-    law = (out / "law.json").read_bytes()
+    law = json.loads((out / "fit.json").read_bytes())["parameters"]
     wild = LADDER[0].replace("[", "[{width=12,depth=1,learning_rate=30}, ")
     result = scalelab("sweep", spec, "--out", out, *(f"--set={s}" for s in [*LADDER, wild]))
     assert result.exit_code == 0
@@ -102,7 +111,7 @@ def test_a_diverged_rung_is_marked_and_kept_out_of_the_fit(scalelab, spec, out):
     runs = pd.read_csv(out / "runs.csv")
     assert list(runs["status"]) == ["diverged"] * 3 + ["ok"] * 12
     assert list(runs["loss"].isna()) == [True] * 3 + [False] * 12
-    assert (out / "law.json").read_bytes() == law
+    assert json.loads((out / "fit.json").read_bytes())["parameters"] == law
 
 
 def test_a_sweep_in_which_everything_diverges_still_reports(scalelab, spec, tmp_path):

@@ -1,7 +1,6 @@
 import flax.linen as nn
 import jax
 import numpy as np
-import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,7 +26,9 @@ def params():
 
 @pytest.mark.parametrize("config", [CONFIG, ModelConfig(1024, 128, 96, 3, 3)])
 def test_counts_are_those_of_the_real_weights(config):
-    sizes = {name: optax.tree.size(tree) for name, tree in shapes(config).items()}
+    sizes = {
+        name: sum(x.size for x in jax.tree.leaves(tree)) for name, tree in shapes(config).items()
+    }
     assert config.total_params == sum(sizes.values())
     assert config.params == config.total_params - sizes["embedding"]
     assert config.non_embedding_params == config.params - sizes["head"]

@@ -1,0 +1,1 @@
+"""Figures that could go into a paper. Marks are measured, lines are fitted, dashes extrapolate."""

@@ -1,0 +1,32 @@
+"""Refuses a folder for results in which a command would overwrite what is not its own."""
+
+from pathlib import Path
+
+from lab import files
+from lab.errors import InputError
+
+FORMAT = 1  # Of a sweep's folder.
+REPORT = ["fit.json", "report.html", "figures"]
+TABLES = ["runs.csv", "curves.csv", "sweep.json", "forecast.json"]
+
+
+def check_for_sweep(out: Path) -> None:
+    _check(out, TABLES + REPORT, ours=(out / "units").is_dir())
+    about = files.read_json(out / "sweep.json")
+    if isinstance(about, dict) and about.get("format", 0) > FORMAT:
+        raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
+
+
+def check_for_report(out: Path) -> None:
+    fit = files.read_json(out / "fit.json")
+    fitted = isinstance(fit, dict) and {"law", "laws", "format"} <= fit.keys()
+    _check(out, REPORT, ours=fitted and not (out / "units").is_dir())
+
+
+def _check(out: Path, names: list[str], ours: bool) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: this is a file. Give a folder for the results.")
+    if not ours and (taken := [name for name in names if (out / name).exists()]):
+        raise InputError(
+            f"{out}: has its own {taken[0]}, which would be lost. Give another folder."
+        )
