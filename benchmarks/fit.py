@@ -53,9 +53,8 @@ def main() -> None:
     print("| Fitter | Seconds | Objective |\n|---|---|---|")
     for name, (seconds, constants) in results.items():
         predicted = CHINCHILLA.function(runs["params"], runs["tokens"], **constants)
-        print(
-            f"| {name} | {seconds:.3g} | {their_loss(runs['loss'].to_numpy(), predicted).sum():.9f} |"
-        )
+        objective = their_loss(runs["loss"].to_numpy(), predicted).sum()
+        print(f"| {name} | {seconds:.3g} | {objective:.9f} |")
     print(f"\n{results['chinchilla'][0] / results['scalelab'][0]:,.0f} times as fast.")
 
 
