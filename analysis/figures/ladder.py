@@ -21,6 +21,7 @@ from analysis.figures.style import (
     LABELS,
     MEASURED,
     Picture,
+    footnote,
     log_axis,
     picture,
     shades,
@@ -43,18 +44,18 @@ def draw(sweep: Sweep) -> Iterator[Picture]:
 
 
 def _params(figure: Figure, sweep: Sweep) -> str:
-    lines = _slices(figure.add_subplot(), sweep, along="params", by="tokens")
+    lines = _slices(figure, sweep, along="params", by="tokens")
     return f"Validation loss against parameters, for each budget.{lines}"
 
 
 def _tokens(figure: Figure, sweep: Sweep) -> str:
-    lines = _slices(figure.add_subplot(), sweep, along="tokens", by="params")
+    lines = _slices(figure, sweep, along="tokens", by="params")
     return f"Validation loss against tokens, for each rung.{lines}"
 
 
-def _slices(axes: Axes, sweep: Sweep, along: str, by: str) -> str:
+def _slices(figure: Figure, sweep: Sweep, along: str, by: str) -> str:
     """Loss along one of params and tokens, with a colour for each value of the other."""
-    ladder, held_out = sweep.ladder, sweep.held_out
+    axes, ladder, held_out = figure.add_subplot(), sweep.ladder, sweep.held_out
     both = pd.concat([ladder, held_out])
     forecaster = sweep.forecaster if sweep.forecaster and not sweep.forecaster.on_a_line else None
     colours = shades(both[by])
@@ -73,7 +74,10 @@ def _slices(axes: Axes, sweep: Sweep, along: str, by: str) -> str:
     log_axis(axes.xaxis, along)
     log_axis(axes.yaxis, "loss")
     _legend(axes, sweep, colours, "Tokens" if by == "tokens" else "Parameters")
-    return f" Lines are {forecaster}, dashed where they extrapolate." if forecaster else ""
+    if not forecaster:
+        return ""
+    footnote(figure, f"Lines are {forecaster}.")
+    return " Lines are the forecast, dashed where it extrapolates."
 
 
 def _unique(sweep: Sweep, x: np.ndarray, by: str, value: float) -> np.ndarray:
@@ -120,7 +124,7 @@ def _forecast(figure: Figure, sweep: Sweep) -> str:
     for place, point in enumerate(table.to_dict("records")):
         if pd.notna(point["error"]):
             at = (place, point["loss"])
-            text = f"{point['error']:+.1%}".replace("-", "−")
+            text = f"{point['error']:+.2%}".replace("-", "−")
             axes.annotate(text, at, (10, 0), textcoords="offset points", va="center", color=ACCENT)
     names = table["params"].map(format_count) + "\n" + table["tokens"].map(format_count)
     axes.set_xticks(x, names)
@@ -129,7 +133,8 @@ def _forecast(figure: Figure, sweep: Sweep) -> str:
     axes.grid(False, axis="x")
     axes.legend(handles=[bars, *marks], **BESIDE)
     methods = " or ".join(table["method"].unique())
-    return f"The forecast beside what happened. It was made beforehand, by {methods}."
+    footnote(figure, f"Forecasts are {methods}.")
+    return "The forecast, which was made beforehand, beside what happened."
 
 
 def _legend(axes: Axes, sweep: Sweep, colours: dict[Any, Any], title: str, *extra: Line2D) -> None:

@@ -21,6 +21,7 @@ from analysis.figures.style import (
     MEASURED,
     Picture,
     dot_size,
+    footnote,
     log_axis,
     picture,
     shades,
@@ -107,6 +108,7 @@ def _contours(figure: Figure, study: Study) -> str:
     log_axis(axes.yaxis, "params")
     axes.clabel(lines, fontsize=7.5, fmt="%g")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    footnote(figure, f"Lines are the {fit.law.name} law.")
     return f"Contours of loss by the {fit.law.name} law, with its best size for each budget."
 
 
@@ -129,8 +131,9 @@ def _optimal(figure: Figure, study: Study) -> str:
         log_axis(axes.xaxis, "flops")
         log_axis(axes.yaxis, column)
         axes.legend(loc="upper left")
-    forecast = f" The forecast is {study.forecaster}." if study.forecaster else ""
-    return f"The best size and tokens for a budget, by each method that the table allows.{forecast}"
+    if study.forecaster:
+        footnote(figure, f"The forecast is {study.forecaster}.")
+    return "The best size and tokens for a budget, by each method that the table allows."
 
 
 def _residuals(figure: Figure, study: Study) -> str:
@@ -141,7 +144,7 @@ def _residuals(figure: Figure, study: Study) -> str:
         axes.plot(runs[column], errors, color=BLUE, ms=size, mew=0, **MEASURED)
         log_axis(axes.xaxis, column)
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))
-    panels[0].set_ylabel("Law over measured loss")
+    panels[0].set_ylabel(f"Error of the {study.fit.law.name} law")
     return (
         f"Residuals of the {study.fit.law.name} law. A trend in a panel is something that the law "
         "does not describe."
@@ -172,4 +175,5 @@ def _backtest(figure: Figure, study: Study) -> str:
     log_axis(left.xaxis, "flops")
     for axes in (left, right):
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, ncols=3)
-    return f"The largest runs, forecast from the smaller ones alone by {study.forecaster}."
+    footnote(figure, f"The forecast is {study.forecaster}.")
+    return "The largest runs, forecast from the smaller ones alone."

@@ -63,6 +63,11 @@ def picture(
     return Picture(name, caption, wide, png.getvalue(), pdf.getvalue())
 
 
+def footnote(figure: Figure, text: str) -> None:
+    """Name the law in the figure itself, which may travel without its caption."""
+    figure.supxlabel(text, x=0.01, ha="left", size=7.5, color="#5b6170")
+
+
 def log_axis(axis: Axis, column: str) -> None:
     """Scale and label an axis, once its data are drawn."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
