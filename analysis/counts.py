@@ -28,3 +28,16 @@ def format_count(count: float) -> str:
 
 def format_flops(flops: float) -> str:
     return f"{flops:.2e}".replace("e+0", "e").replace("e+", "e")
+
+
+def format_bytes(count: float) -> str:
+    rounded = float(f"{count:.3g}")
+    power = min((len(str(int(rounded))) - 1) // 3, 5)
+    return f"{rounded / 1000**power:g} {['', *'kMGTP'][power]}B"
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 48 * 60:
+        return f"{minutes / (24 * 60):,.1f} days"
+    return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min {rest} s"

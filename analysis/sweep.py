@@ -42,6 +42,7 @@ class Sweep:
         if study and len(forecasts) < (runs["role"] == "held_out").sum():
             notes.append("Some held-out points trained when the ladder could not forecast them.")
         about = json.loads((folder / "sweep.json").read_bytes())
+        notes += about["notes"]
         return cls(about, runs, pd.read_csv(folder / "curves.csv"), forecasts, study, notes)
 
     @property

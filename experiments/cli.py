@@ -1,16 +1,14 @@
 """The command line. A command parses its arguments, imports what it needs, calls it and prints."""
 
-import errno
 import json
 import runpy
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
+from experiments.exits import clear_errors
 from lab.errors import InputError
 
 app = typer.Typer(
@@ -26,19 +24,27 @@ def main() -> None:
     """Train a ladder of transformers, fit its scaling law, and forecast larger runs."""
 
 
+SpecArgument = Annotated[
+    str, typer.Argument(metavar="[SPEC]", help="A TOML file, or the name of a built-in spec.")
+]
+DataOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SOURCE",
+        help="A file, folder or glob of text, JSON Lines or Parquet; tfds:NAME; or tokens:PATH.",
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as train.seed=1."),
+]
+
+
 @app.command()
 def sweep(
-    spec: Annotated[
-        str, typer.Argument(metavar="[SPEC]", help="A TOML file, or the name of a built-in spec.")
-    ] = "quickstart",
-    data: Annotated[
-        str | None,
-        typer.Option(metavar="SOURCE", help="A file, folder or glob of text or JSON Lines."),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, such as train.seed=1."),
-    ] = None,
+    spec: SpecArgument = "quickstart",
+    data: DataOption = None,
+    settings: Settings = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The folder for results. By default, one under runs/."),
@@ -46,9 +52,23 @@ def sweep(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the plan, and train nothing.")
     ] = False,
+    other_machine: Annotated[
+        str | None,
+        typer.Option("--machine", metavar="CHIPS", help="A dry run for, say, 8xh100 or 32xv5e."),
+    ] = None,
     callback: Annotated[
         str | None,
         typer.Option(metavar="FILE:FUNCTION", help="Call this with each record of the logs."),
+    ] = None,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS:PORT", help="The first of several hosts started by hand."),
+    ] = None,
+    host_count: Annotated[
+        int | None, typer.Option("--hosts", metavar="N", help="How many those are.")
+    ] = None,
+    host_index: Annotated[
+        int | None, typer.Option(metavar="I", help="Which of them this is, from 0.")
     ] = None,
 ) -> None:
     """Train a ladder, fit its law, and forecast its held-out rung.
@@ -58,24 +78,48 @@ def sweep(
     from experiments.console import stdout
     from experiments.spec import default_folder, load_spec
 
-    with _clear_errors():
+    with clear_errors():
         loaded = load_spec(spec, data, settings or [])
         out = out or default_folder(spec, data)
         function = _load_function(callback) if callback else None
 
-        from experiments.plan import make_plan
+        from experiments.plan import make_plan, refuse_a_full_disk
         from experiments.summary import describe_plan, describe_sweep
-        from lab.train import machine
+        from lab.train import hosts, machine
 
-        machine.configure(loaded.mesh.size if loaded.mesh else 1)
-        plan = make_plan(loaded, out)
-        if dry_run:
-            stdout.print(describe_plan(plan))
+        if other_machine:
+            stdout.print(describe_plan(make_plan(loaded, out, machine.named(other_machine))))
             return
+        count = hosts.join(coordinator, host_count, host_index)
+        machine.configure(loaded.mesh.size if loaded.mesh else 0, count)
+        hosts.meet()  # The first exchange times out unless all come to it together.
+        plan = make_plan(loaded, out)
+        if not dry_run:
+            from experiments.sweep import run_sweep
 
-        from experiments.sweep import run_sweep
+            if finished := run_sweep(plan, function):
+                stdout.print(describe_sweep(finished, out))
+            return
+        hosts.meet()
+        if hosts.leads():
+            stdout.print(describe_plan(plan))
+            refuse_a_full_disk(plan)
 
-        stdout.print(describe_sweep(run_sweep(plan, function), out))
+
+@app.command()
+def prepare(
+    spec: SpecArgument = "quickstart", data: DataOption = None, settings: Settings = None
+) -> None:
+    """Tokenize the text of a sweep ahead of time, on every core and with no accelerator."""
+    from experiments.console import stdout
+    from experiments.spec import default_folder, load_spec
+    from experiments.text import describe_corpus, request_for
+    from lab.data import corpus
+
+    with clear_errors():
+        table = load_spec(spec, data, settings or []).data
+        prepared = corpus.prepare(request_for(table, default_folder(spec, data)))
+        stdout.print(describe_corpus(table, prepared))
 
 
 TableArgument = Annotated[
@@ -122,7 +166,7 @@ def fit(
     from experiments.answers import describe_study
     from experiments.console import stderr, stdout
 
-    with _clear_errors():
+    with clear_errors():
         study = analysis.fit(
             table,
             law,
@@ -165,7 +209,7 @@ def forecast(
     from experiments.answers import describe_forecast
     from experiments.console import stdout
 
-    with _clear_errors():
+    with clear_errors():
         answer = analysis.forecast(
             table,
             params=_count("--params", params),
@@ -203,29 +247,3 @@ def _load_function(name: str) -> Callable[..., Any]:
     if not callable(function):
         raise InputError(f"--callback: {path} has no function called {attribute}.")
     return function
-
-
-@contextmanager
-def _clear_errors() -> Iterator[None]:
-    """Show notes, and end with a short message where the user can mend the cause."""
-    from analysis.errors import TableError
-    from experiments.console import show_notes
-
-    show_notes()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except (InputError, TableError) as error:
-        _exit(2, str(error))
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        advice = " The disk is full. Finished work is kept: make room, and run this again."
-        _exit(2, f"{place}{error.strerror or error}.{advice if full else ''}")
-    except KeyboardInterrupt:
-        _exit(130, "Stopped. The same command goes on from here.")
-
-
-def _exit(status: int, message: str) -> NoReturn:
-    typer.echo(message, err=True)
-    raise typer.Exit(status)

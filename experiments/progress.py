@@ -8,13 +8,11 @@ from typing import Self
 
 from rich import progress
 
-from analysis.counts import format_count
+from analysis.counts import format_count, format_duration
 from experiments.console import stderr
 from lab.train.unit import Result, Unit
 
 QUIET_SECONDS = 30  # The longest wait between lines where there is no bar.
-# What does not multiply (softmax, norms, the loss) takes about as long as this many FLOPs a token.
-OVERHEAD_FLOPS = 400_000
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +22,7 @@ class Progress:
         self._left = sum(_work(unit, unit.steps_left()) for unit in units)
         self._points = sum(len(unit.budgets) for unit in units)
         self._finished = self._points - sum(len(unit.pending()) for unit in units)
-        self._done = 0
+        self._done = 0.0
         self._started = self._spoke = time.monotonic()
         self._lock = threading.Lock()
         columns = progress.BarColumn(), progress.TextColumn("{task.description}")
@@ -70,12 +68,8 @@ class Progress:
         if not self._done or self._finished == self._points:
             return points
         pace = (time.monotonic() - self._started) / self._done
-        minutes, seconds = divmod(round(pace * max(0, self._left - self._done)), 60)
-        left = (
-            f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes}:{seconds:02}"
-        )
-        return f"{points}, about {left} left"
+        return f"{points}, about {format_duration(pace * max(0, self._left - self._done))} left"
 
 
-def _work(unit: Unit, steps: int) -> int:
-    return unit.tokens(steps) * (unit.config.flops_per_token + OVERHEAD_FLOPS)
+def _work(unit: Unit, steps: int) -> float:
+    return unit.seconds(steps) * unit.placement.layout.size

@@ -1,103 +1,21 @@
-"""The spec of a sweep: its keys, their defaults and limits, and how it is read."""
+"""Reads a spec from TOML and the command line, and writes one back."""
 
 import difflib
 import glob
-import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Any, get_args
 
 import pydantic
 import tomli_w
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from pydantic_core import ErrorDetails
 
-from analysis.counts import parse_count
-from lab.data.sources import BUILT_IN
-from lab.data.tokenizer import MIN_VOCAB
+from experiments.schema import ALTERNATIVES, BUILT_IN_SPECS, QUICK_START, Spec
+from experiments.text import short_name
+from lab import files
+from lab.data.sources import BUILT_IN, TFDS, TOKENS
 from lab.errors import InputError
-
-BUILT_IN_SPECS = Path(__file__).parent / "specs"
-QUICK_START = "quickstart"
-
-Count = Annotated[int, BeforeValidator(lambda value: parse_count(str(value))), Field(ge=0)]
-BatchSize = Annotated[Count, Field(ge=1, le=65_536)]
-MeshAxis = Annotated[Count, Field(ge=1, le=65_536)]
-Budgets = Annotated[
-    list[Annotated[Count, Field(ge=1, le=10**15)]],
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    Field(min_length=1, max_length=100),
-]
-
-
-class Table(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(
-        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
-    )
-
-
-class Data(Table):
-    source: str = BUILT_IN
-    validation: str | None = None
-    text_field: str = "text"
-    vocab_size: Annotated[Count, Field(ge=MIN_VOCAB, le=1_000_000)] = 1024
-    context: Annotated[Count, Field(ge=2, le=131_072)] = 128
-
-
-class Rung(Table):
-    width: Annotated[Count, Field(ge=2, le=32_768, multiple_of=2)]
-    depth: Annotated[Count, Field(ge=1, le=256)]
-    heads: Annotated[Count, Field(ge=1)] | None = None
-    tokens: Budgets | None = None
-    batch_size: BatchSize | None = None
-    learning_rate: PositiveFloat | None = None
-
-    @pydantic.model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
-        if self.heads and self.width % (2 * self.heads):
-            raise ValueError(f"{self.heads} heads cannot each take an even share of the width")
-        return self
-
-
-def _quick_start(key: str) -> Any:
-    return _read_toml(BUILT_IN_SPECS / f"{QUICK_START}.toml")["ladder"][key]
-
-
-class Ladder(Table):
-    rungs: list[Rung] = Field(
-        default_factory=lambda: _quick_start("rungs"), min_length=1, max_length=1000
-    )
-    tokens: Budgets = Field(default_factory=lambda: _quick_start("tokens"))
-    held_out: list[Rung] = Field(default=[], max_length=1000)
-
-
-class Train(Table):
-    batch_size: BatchSize = 16
-    learning_rate: PositiveFloat = 0.03
-    weight_decay: NonNegativeFloat = 0.0
-    warmup_steps: Count = 20
-    cooldown: Annotated[float, Field(gt=0, le=1)] = 0.2
-    seed: Annotated[Count, Field(lt=2**31)] = 0
-    precision: Literal["float32", "bfloat16"] | None = None
-    save_every: NonNegativeFloat = 60.0
-
-
-class Mesh(Table):
-    data: MeshAxis = 1
-    fsdp: MeshAxis = 1
-    tensor: MeshAxis = 1
-
-    @property
-    def size(self) -> int:
-        return self.data * self.fsdp * self.tensor
-
-
-class Spec(Table):
-    data: Data = Data()
-    ladder: Ladder = Field(default_factory=Ladder)
-    train: Train = Train()
-    mesh: Mesh | None = None
 
 
 def load_spec(
@@ -109,9 +27,7 @@ def load_spec(
     if path is None:
         raise InputError(f"{name}: no such spec file. Built-in specs: {', '.join(built_in)}.")
     values = _read_toml(path)
-    for key in ("source", "validation"):
-        if isinstance(table := values.get("data"), dict) and isinstance(table.get(key), str):
-            table[key] = _beside(path, table[key])
+    _start_paths_at(path.parent, values)
     changed = [_apply(values, setting) for setting in settings]
     if data is not None:
         _set(values, "data.source", data)
@@ -124,17 +40,13 @@ def load_spec(
 
 def default_folder(name: str, data: str | None) -> Path:
     """A folder under runs/, named for the spec and for any text that replaces its own."""
-    words = re.findall(r"[\w-]+", Path(data).name.partition(".")[0] if data else "")
-    suffix = "_".join(words) or "data"
-    return Path("runs", Path(name).stem + (f"-{suffix}" if data else ""))
+    return Path("runs", Path(name).stem + (f"-{short_name(data)}" if data else ""))
 
 
 def to_toml(spec: Spec) -> str:
     """The spec with every default spelt out, and with paths that hold from any folder."""
     values = spec.model_dump(exclude_none=True)
-    for key in ("source", "validation"):
-        if values["data"].get(key, BUILT_IN) != BUILT_IN:
-            values["data"][key] = str(Path(values["data"][key]).expanduser().absolute())
+    _start_paths_at(Path.cwd(), values)
     return tomli_w.dumps(values)
 
 
@@ -147,12 +59,22 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML. {error}.") from None
 
 
-def _beside(spec: Path, source: str) -> str:
-    """A source whose relative path starts at the spec's folder."""
-    if not source or source == BUILT_IN or source.startswith("~"):
-        return source
-    literal = spec.parent / source
-    return str(literal if literal.exists() else Path(glob.escape(str(spec.parent))) / source)
+def _start_paths_at(folder: Path, values: dict[str, Any]) -> None:
+    """Put a folder before each relative path of a spec, which has not been checked yet."""
+    data, train = values.get("data"), values.get("train")
+    mixture = data.get("mixture") if isinstance(data, dict) else None
+    places = [(data, "source"), (data, "validation"), (data, "tokenizer"), (train, "checkpoints")]
+    places += [(item, "source") for item in mixture] if isinstance(mixture, list) else []
+    for table, key in places:
+        if isinstance(table, dict) and isinstance(text := table.get(key), str):
+            prefix = next((prefix for prefix in (TFDS, TOKENS) if text.startswith(prefix)), "")
+            name = text.removeprefix(prefix)
+            if not name or name == BUILT_IN or name.startswith("~") or files.is_url(name):
+                continue
+            if (folder / name).exists() or key == "checkpoints":
+                table[key] = f"{prefix}{folder / name}"
+            elif key != "tokenizer" and prefix != TFDS:  # Those can be names. This can be a glob.
+                table[key] = f"{prefix}{Path(glob.escape(str(folder))) / name}"
 
 
 def _apply(values: dict[str, Any], setting: str) -> str:
@@ -179,6 +101,9 @@ def _set(values: dict[str, Any], key: str, value: Any) -> None:
         values = values.setdefault(table, {})
         if not isinstance(values, dict):
             raise InputError(f"{key}: {table} is not a table. Set {table} as a whole.")
+    for group in ALTERNATIVES.get(".".join(tables), []):
+        for other in group if last in group else ():
+            values.pop(other, None)
     values[last] = value
 
 
@@ -205,5 +130,7 @@ def _keys(location: Sequence[str | int]) -> list[str]:
     for part in location:
         if isinstance(part, str):
             annotation = table.model_fields[part].annotation
-            table = next(iter(get_args(annotation)), annotation)
+            while get_args(annotation):
+                annotation = get_args(annotation)[0]
+            table = annotation
     return list(table.model_fields)

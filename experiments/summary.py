@@ -4,44 +4,50 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.counts import format_count, format_flops
+from analysis.counts import format_bytes, format_count, format_duration, format_flops
+from analysis.design import levels
 from analysis.sweep import Sweep
 from experiments.console import columns
 from experiments.plan import Plan
+from experiments.text import describe_corpus
+from lab.train.costs import state_bytes
 
 
 def describe_plan(plan: Plan) -> str:
-    rows = [["rung", "role", "params", "tokens", "flops", "steps", "passes", "devices", "state"]]
+    points = [["rung", "role", "params", "tokens", "flops", "steps", "passes", "state"]]
     for point in plan.points:
-        unit, result = point.unit, point.result
         costs = f"{point.params:,}", f"{point.tokens:,}", format_flops(point.flops)
-        work = f"{point.steps:,}", f"{point.passes:.2f}", str(unit.placement.layout.size)
+        result, work = point.result, (f"{point.steps:,}", f"{point.passes:,.2f}")
         state = "to train" if result is None else "done" if result.status == "ok" else result.status
-        rows.append([unit.rung, point.role, *costs, *work, state])
-    units, corpus = [*plan.ladder, *plan.held_out], plan.corpus
-    left = sum(6 * unit.config.params * unit.tokens(unit.steps_left()) for unit in units)
-    return "\n".join(
+        points.append([point.unit.rung, point.role, *costs, *work, state])
+
+    layout = "data×fsdp×tensor"
+    rungs = [["rung", "heads", "batch", "rate", layout, "micro-batch", "state", "memory", "time"]]
+    for unit in plan.units:
+        recipe, placed = unit.recipe, unit.placement
+        settings = str(unit.config.heads), str(recipe.batch_size), f"{recipe.learning_rate:g}"
+        way = str(placed.layout), f"{placed.micro_batch}{', remat' * placed.remat}"
+        memory = map(format_bytes, (state_bytes(unit.config, placed.layout), placed.memory))
+        time = format_duration(unit.seconds(unit.steps_left()))
+        rungs.append([unit.rung, *settings, *way, *memory, time])
+
+    left = sum(6 * unit.config.params * unit.tokens(unit.steps_left()) for unit in plan.units)
+    kept, most = map(format_bytes, plan.disk_bytes)
+    return "\n\n".join(
         [
-            f"{plan.spec.data.source}: {len(corpus.train) - 1:,} training and "
-            f"{corpus.validation_tokens:,} validation tokens, of a vocabulary of "
-            f"{corpus.tokenizer.vocab_size:,}.\n",
-            columns(rows),
-            f"\n{len(plan.points)} points in {units[0].precision}. With shared trunks, "
-            f"{format_flops(left)} FLOPs are left to train.",
+            describe_corpus(plan.spec.data, plan.corpus),
+            columns(points),
+            f"On {plan.machine}, in {plan.units[0].precision}. State and memory are per device, "
+            f"of {format_bytes(plan.machine.memory)}:\n{columns(rungs)}",
+            f"{len(plan.points)} points, with {format_flops(left)} FLOPs left to train.\n"
+            f"Time: about {format_duration(plan.seconds)}.\n"
+            f"Disk: {kept} of checkpoints at the end, and at most {most} on the way.",
         ]
     )
 
 
 def describe_sweep(sweep: Sweep, out: Path) -> str:
-    budgets = sorted(sweep.runs["tokens"].unique())
-    rows = [["rung", "params", *map(format_count, budgets), ""]]
-    for (rung, role), runs in sweep.runs.groupby(["rung", "role"], sort=False):
-        losses = dict(zip(runs["tokens"], map(_loss, runs["loss"]), strict=True))
-        cells = (losses.get(tokens, "") for tokens in budgets)
-        mark = "held out" if role == "held_out" else ""
-        rows.append([str(rung), format_count(runs["params"].iloc[0]), *cells, mark])
-    parts = [f"Validation loss in nats per token, by training tokens:\n{columns(rows)}"]
-
+    parts = [_losses(sweep.runs)]
     if sweep.study:
         parts.append(f"The {sweep.study.fit.law.name} law: {sweep.study.fit}")
     if len(sweep.forecasts):
@@ -54,6 +60,26 @@ def describe_sweep(sweep: Sweep, out: Path) -> str:
         method = sweep.forecasts["method"].iloc[-1]
         parts.append(f"Forecast before these points trained, by {method}:\n{columns(rows)}")
     return "\n\n".join([*parts, *sweep.notes, f"Report: {out / 'report.html'}"])
+
+
+def _losses(runs: pd.DataFrame) -> str:
+    """A row for each rung, and a column for each budget, in whichever unit has the fewest."""
+    units = {
+        "training tokens": (runs["tokens"], format_count),
+        "tokens per parameter": (runs["tokens"] / runs["params"], format_count),
+        "FLOPs": (runs["flops"], format_flops),
+    }
+    unit = min(units, key=lambda name: len(set(levels(units[name][0]))))
+    values, show = units[unit]
+    runs = runs.assign(budget=values.groupby(levels(values)).transform("max"))
+    budgets = sorted(set(runs["budget"]))
+    rows = [["rung", "params", *map(show, budgets), ""]]
+    for (rung, role), points in runs.groupby(["rung", "role"], sort=False):
+        losses = points.groupby("budget")["loss"].agg(lambda group: " ".join(map(_loss, group)))
+        cells = (losses.get(budget, "") for budget in budgets)
+        mark = "held out" if role == "held_out" else ""
+        rows.append([str(rung), format_count(points["params"].iloc[0]), *cells, mark])
+    return f"Validation loss in nats per token, by {unit}:\n{columns(rows)}"
 
 
 def _loss(loss: float) -> str:

@@ -15,23 +15,36 @@ from analysis.errors import TableError
 from analysis.forecasting import Forecaster, naive_forecast
 from analysis.sweep import Sweep, study_of
 from experiments import folders, results, tables
-from experiments.plan import Plan, Point
+from experiments.plan import Plan, Point, refuse_a_full_disk, refuse_too_little_text
 from experiments.progress import Progress
+from experiments.tensorboard import Events
 from lab import files
-from lab.train import scheduler
-from lab.train.logs import Record
+from lab.train import hosts, scheduler
+from lab.train.logs import TRUNK, Record
 from lab.train.trunk import Observer
 from lab.train.unit import Result, Unit, check_code_is_current
 
 log = logging.getLogger(__name__)
 
 
-def run_sweep(plan: Plan, callback: Callable[[Record], object] | None = None) -> Sweep:
+def run_sweep(plan: Plan, callback: Callable[[Record], object] | None = None) -> Sweep | None:
     """Train the points that are not finished, and write the table, the law and the report.
 
-    `callback` gets every new record of the training logs, one at a time.
+    `callback` gets every new record of the training logs, one at a time. Of several hosts, only the
+    first calls it, and only the first returns the sweep.
     """
     check_code_is_current()
+    refuse_too_little_text(plan)
+    sweep = _lead(plan, callback) if hosts.leads() else None
+    if not hosts.leads():
+        for units in (plan.ladder, plan.held_out):
+            scheduler.train(units, save_every=plan.spec.train.save_every)
+    hosts.meet()
+    return sweep
+
+
+def _lead(plan: Plan, callback: Callable[[Record], object] | None) -> Sweep:
+    refuse_a_full_disk(plan)
     (plan.out / "units").mkdir(parents=True, exist_ok=True)
     lock = FileLock(plan.out / ".lock")  # For the files at the top, which processes share.
     with lock:
@@ -40,7 +53,7 @@ def run_sweep(plan: Plan, callback: Callable[[Record], object] | None = None) ->
         tables.write_about(plan)
         tables.write_runs(plan)
 
-    with Progress([*plan.ladder, *plan.held_out]) as progress:
+    with Progress(plan.units) as progress:
         observer = _Observer(plan, lock, progress, callback)
         scheduler.train(plan.ladder, observer, plan.spec.train.save_every)
         with lock:
@@ -63,11 +76,13 @@ class _Observer(Observer):
     ) -> None:
         self.plan, self.lock, self.progress, self.callback = plan, lock, progress, callback
         self.callback_lock, self.callback_failed = threading.Lock(), False
+        self.events = Events()
 
     def advanced(self, unit: Unit, steps: int) -> None:
         self.progress.advance(unit, steps)
 
-    def logged(self, record: Record) -> None:
+    def logged(self, unit: Unit, record: Record) -> None:
+        self.events.write(unit.log_folder(record["branch"]), record)
         with self.callback_lock:
             try:
                 if self.callback:
@@ -78,6 +93,7 @@ class _Observer(Observer):
                 self.callback_failed = True
 
     def finished(self, unit: Unit, steps: int, result: Result) -> None:
+        self.events.close(unit.log_folder(TRUNK).parent)
         with self.lock:
             tables.write_runs(self.plan)
         self.progress.finish(unit, steps, result)

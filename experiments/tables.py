@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from experiments import isoflop
 from experiments.folders import FORMAT
 from experiments.plan import Plan, Point
 from experiments.spec import to_toml
@@ -20,6 +21,7 @@ RUN_COLUMNS = (
     *("bits_per_byte", "perplexity", "checkpoint", "device_seconds", "flops_with_attention"),
     *("total_params", "non_embedding_params", "unique_tokens", "passes"),
     *("width", "depth", "heads", "batch_size", "learning_rate", "steps", "precision"),
+    *("kernels", "layout", "micro_batch", "remat", "tokens_per_second", "mfu"),
 )
 CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "rung", "role", "branch")
 CURVE_ROWS = 500  # At most, for each trunk or cooldown.
@@ -28,7 +30,7 @@ CURVE_ROWS = 500  # At most, for each trunk or cooldown.
 def write_runs(plan: Plan) -> None:
     results = ((point, point.result) for point in plan.points)
     rows = [_run_row(plan, point, result) for point, result in results if result]
-    _write_csv(plan.out / "runs.csv", RUN_COLUMNS, rows)
+    _write_csv(plan.out / "runs.csv", [*RUN_COLUMNS, *_source_columns(plan)], rows)
 
 
 def write_curves(plan: Plan) -> None:
@@ -62,13 +64,14 @@ def write_about(plan: Plan) -> None:
         "format": FORMAT,
         "spec": to_toml(plan.spec.model_copy(update={"train": train})),
         "text": {
-            "source": plan.spec.data.source,
+            "source": plan.spec.data.description,
             "vocab_size": corpus.tokenizer.vocab_size,
-            "train_tokens": len(corpus.train) - 1,
-            "validation_tokens": corpus.validation_tokens,
-            "chars_per_token": corpus.validation_chars / corpus.validation_tokens,
+            "train_tokens": sum(part.targets for part in corpus.train),
+            "validation_tokens": sum(part.targets for part in corpus.validation),
+            "chars_per_token": corpus.chars_per_token,
             "digest": corpus.digest,
         },
+        "notes": list(isoflop.advice(plan)),
         "environment": {name: sorted(values) for name, values in environment.items()},
     }
     files.write_json(plan.out / "sweep.json", about)
@@ -98,16 +101,25 @@ def _run_row(plan: Plan, point: Point, result: Result) -> dict[str, Any]:
         "learning_rate": unit.recipe.learning_rate,
         "steps": point.steps,
         "precision": unit.precision,
+        **result.placement,
+        "tokens_per_second": round(result.tokens_per_second),
+        "mfu": float(f"{result.mfu:.3g}"),
     }
-    if result.loss is None:
+    if result.loss is None or result.checkpoint is None:
         return row
-    tokens_per_byte = plan.corpus.validation_tokens / plan.corpus.validation_bytes
+    checkpoint = (unit.folder.relative_to(plan.out) / result.checkpoint).as_posix()
     return row | {
         "loss": result.loss,
-        "bits_per_byte": result.loss / math.log(2) * tokens_per_byte,
+        "bits_per_byte": result.loss / math.log(2) / plan.corpus.bytes_per_token,
         "perplexity": math.exp(result.loss),
-        "checkpoint": unit.checkpoint(point.steps).relative_to(plan.out).as_posix(),
+        "checkpoint": result.checkpoint if files.is_url(result.checkpoint) else checkpoint,
+        **dict(zip(_source_columns(plan), result.losses, strict=False)),
     }
+
+
+def _source_columns(plan: Plan) -> list[str]:
+    parts = plan.corpus.validation
+    return [f"loss_{part.name}" for part in parts] if len(parts) > 1 else []
 
 
 def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:

@@ -3,23 +3,28 @@
 import errno
 import hashlib
 import json
+import math
 import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import platformdirs
+from etils import epath
 
 CHECKSUMS = "checksums.json"
+DIGEST_THREADS = 16
+
+AnyPath: TypeAlias = Path | epath.Path  # The second can be in a bucket.
 
 
 def cache_folder() -> Path:
     """Where tokens and compiled programs are kept. It can be deleted between runs."""
-    return Path(os.environ.get("SCALELAB_CACHE") or platformdirs.user_cache_dir("scalelab"))
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "scalelab")
+    return Path(os.environ.get("SCALELAB_CACHE") or usual)
 
 
 def digest(value: Any) -> str:
@@ -27,7 +32,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: AnyPath) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -49,19 +54,37 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def check_room(folder: Path, size: int) -> None:
+def is_url(path: AnyPath | str) -> bool:
+    return "://" in str(path)
+
+
+def absolute(path: AnyPath | str) -> epath.Path:
+    """A path as Orbax takes it."""
+    return epath.Path(path if is_url(path) else Path(path).expanduser().absolute())
+
+
+def free_bytes(folder: AnyPath) -> float:
+    """The room for a folder, which need not exist yet."""
+    if is_url(folder):
+        return math.inf
+    local = Path(folder).absolute()
+    return shutil.disk_usage(next(path for path in (local, *local.parents) if path.exists())).free
+
+
+def check_room(folder: AnyPath, size: int) -> None:
     """Fail as a write of `size` bytes would, if the disk or a limit forbids it."""
-    if shutil.disk_usage(folder).free < size:
+    if free_bytes(folder) < size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
-    with tempfile.TemporaryFile(dir=folder) as file:
-        file.truncate(size)
+    if not is_url(folder):
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.truncate(size)
 
 
 def write_json(path: Path, value: Any) -> None:
     write_whole(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: AnyPath) -> Any:
     """The file's value, or None if it is missing or no longer JSON."""
     try:
         return json.loads(path.read_bytes())
@@ -69,38 +92,42 @@ def read_json(path: Path) -> Any:
         return None
 
 
-@contextmanager
-def sealed(folder: Path) -> Iterator[Path]:
-    """Fill a scratch folder, which then gets checksums and takes the place of `folder`.
+def seal(folder: AnyPath) -> None:
+    """Give a folder its checksums. Until it has them, it counts as absent.
 
-    The caller holds a lock: a scratch folder that is already there belongs to a dead process.
+    Nothing is renamed, so this holds in a bucket too. Whoever fills the folder holds a lock.
     """
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        files = (path for path in sorted(partial.rglob("*")) if path.is_file())
-        checksums = {path.relative_to(partial).as_posix(): file_digest(path) for path in files}
-        write_json(partial / CHECKSUMS, checksums)
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    names = [path for path in _file_names(folder) if path != CHECKSUMS]
+    (folder / CHECKSUMS).write_text(json.dumps(_digests(folder, names), indent=2))
 
 
-def intact(folder: Path) -> bool:
+def is_sealed(folder: AnyPath) -> bool:
+    return (folder / CHECKSUMS).exists()
+
+
+def intact(folder: AnyPath) -> bool:
     """Whether every file of a sealed folder is still as it was written."""
     checksums = read_json(folder / CHECKSUMS)
-    return isinstance(checksums, dict) and all(
-        (folder / name).is_file() and file_digest(folder / name) == checksum
-        for name, checksum in checksums.items()
-    )
+    try:
+        return isinstance(checksums, dict) and _digests(folder, list(checksums)) == checksums
+    except FileNotFoundError:
+        return False
 
 
-def discard(folder: Path) -> None:
-    """Delete a sealed folder, so that an interruption leaves no half of it under its name."""
-    if folder.exists():
-        doomed = folder.with_name(".discarded")
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(folder.rename(doomed))
+def discard(folder: AnyPath) -> None:
+    """Delete a folder, and its seal first, so that an interruption leaves nothing that counts."""
+    (folder / CHECKSUMS).unlink(missing_ok=True)
+    epath.Path(folder).rmtree(missing_ok=True)
+
+
+def _file_names(folder: AnyPath) -> Iterator[str]:
+    for path in sorted(folder.iterdir(), key=str):
+        if path.is_dir():
+            yield from (f"{path.name}/{name}" for name in _file_names(path))
+        else:
+            yield path.name
+
+
+def _digests(folder: AnyPath, names: list[str]) -> dict[str, str]:
+    with ThreadPoolExecutor(DIGEST_THREADS) as threads:
+        return dict(zip(names, threads.map(file_digest, (folder / n for n in names)), strict=True))

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+for launcher in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
+    os.environ.pop(launcher, None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -19,7 +21,7 @@ def pytest_configure(config):
 
     from lab.train import machine
 
-    machine.configure(min_cpu_devices=8)
+    machine.configure(mesh_size=8)
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from lab.data import sources
+from lab.data.build import Ingredient, Request
 from lab.data.corpus import prepare
-from lab.data.tokenizer import END
 
 VOCAB_SIZE = 304
 TRUTH = {"E": 1.8, "A": 480.0, "B": 2100.0, "alpha": 0.35, "beta": 0.37}
@@ -29,14 +29,25 @@ def write_records(path, texts, field="text"):
     return path
 
 
-def corpus_of(path, vocab_size=VOCAB_SIZE, validation=None):
+def corpus_of(path, vocab_size=VOCAB_SIZE, validation=None, tokenizer=None, **options):
+    source = sources.find(str(path), vocab_size=tokenizer and tokenizer.vocab_size)
+    given = validation and sources.find(str(validation))
     return prepare(
-        sources.find(str(path)), vocab_size, validation and sources.find(str(validation))
+        Request([Ingredient("text", 1.0, source)], vocab_size, tokenizer, given, **options)
     )
 
 
-def documents(corpus, tokens):
-    parts = np.split(np.asarray(tokens), np.flatnonzero(tokens == END))
+def read_documents(name, **options):
+    texts = [""]
+    for piece in sources.find(str(name), **options).pieces():
+        texts[-1] += piece.text
+        texts += [""] * piece.ends_document
+    return texts[:-1]
+
+
+def documents(corpus, parts):
+    tokens = np.concatenate([part.tokens for part in parts])
+    parts = np.split(tokens, np.flatnonzero(tokens == corpus.tokenizer.end))
     return [corpus.tokenizer.decode(part[1:]) for part in parts if len(part) > 1]
 
 

@@ -1,1 +1,1 @@
-"""From files of text to batches: sources, split, tokenizer, corpus, batches, in that order."""
+"""From files of text to batches: sources are read, split, tokenized and stored as a corpus."""

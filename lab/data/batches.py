@@ -1,12 +1,16 @@
 """Batches as pure functions of seed and step, so that resuming needs no data state."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import NDArray
+
+from lab.data.corpus import Part
+
+Rows = NDArray[np.int64]  # Places in a batch. A host reads only those of its own devices.
 
 
 class Batch(NamedTuple):
@@ -21,21 +25,30 @@ def sequence_count(tokens: NDArray[np.unsignedinteger], context: int) -> int:
 
 
 def training_batch(
-    tokens: NDArray[np.unsignedinteger], context: int, size: int, seed: int, step: int
+    parts: Sequence[Part], context: int, size: int, seed: int, step: int, rows: Rows | None = None
 ) -> Batch:
-    """The batch of one step. Each pass takes every sequence once, in an order of its own."""
-    count = sequence_count(tokens, context)
-    passes, places = np.divmod(np.arange(step * size, (step + 1) * size), count)
-    chosen = [shuffle(places[passes == n], count, f"{seed} {n}") for n in np.unique(passes)]
-    return _batch(tokens, np.concatenate(chosen), context)
+    """The batch of one step. Each pass takes every sequence of a part once, in its own order."""
+    places = step * size + (np.arange(size) if rows is None else rows)
+    window = np.empty((len(places), context + 1), np.int32)
+    for part, chosen, turns in _mix(parts, places):
+        count = sequence_count(part.tokens, context)
+        passes, sequences = np.divmod(turns, count)
+        for number in np.unique(passes):
+            now = passes == number
+            sequences[now] = shuffle(sequences[now], count, f"{seed} {number}")
+        window[chosen] = _window(part.tokens, sequences, context)
+    return Batch(window[:, :-1], window[:, 1:], np.ones((len(places), context), np.float32))
 
 
 def validation_batches(
-    tokens: NDArray[np.unsignedinteger], context: int, size: int
+    tokens: NDArray[np.unsignedinteger], context: int, size: int, rows: Rows | None = None
 ) -> Iterator[Batch]:
     """Batches that score every token after the first exactly once, whatever their size."""
     for first in range(0, -(-(len(tokens) - 1) // context), size):
-        yield _batch(tokens, np.arange(first, first + size), context)
+        sequences = first + (np.arange(size) if rows is None else rows)
+        window = _window(tokens, sequences, context)
+        scored = sequences[:, None] * context + np.arange(context) < len(tokens) - 1
+        yield Batch(window[:, :-1], window[:, 1:], scored.astype(np.float32))
 
 
 def shuffle(indices: NDArray[np.int64], count: int, key: str) -> NDArray[np.int64]:
@@ -65,10 +78,23 @@ def shuffle(indices: NDArray[np.int64], count: int, key: str) -> NDArray[np.int6
     return np.array(result, np.int64)
 
 
-def _batch(
-    tokens: NDArray[np.unsignedinteger], sequences: NDArray[np.int64], context: int
-) -> Batch:
+def _mix(parts: Sequence[Part], places: Rows) -> Iterator[tuple[Part, Rows, Rows]]:
+    """For each part: which of the places it fills, and how many places it has filled before each.
+
+    A part takes a place whenever its share of the places passes a whole number, and leaves the
+    others to the parts after it. So shares are exact to a few sequences at every step.
+    """
+    left = np.arange(len(places))
+    for index, part in enumerate(parts):
+        share = part.weight / sum(later.weight for later in parts[index:])
+        before, after = (np.floor(share * n).astype(np.int64) for n in (places, places + 1))
+        taken = after > before
+        yield part, left[taken], before[taken]
+        left, places = left[~taken], (places - before)[~taken]
+
+
+def _window(
+    tokens: NDArray[np.unsignedinteger], sequences: Rows, context: int
+) -> NDArray[np.int32]:
     positions = sequences[:, None] * context + np.arange(context + 1)
-    window = np.asarray(tokens).take(positions, mode="clip").astype(np.int32)
-    weights = (positions[:, 1:] < len(tokens)).astype(np.float32)
-    return Batch(window[:, :-1], window[:, 1:], weights)
+    return np.asarray(tokens).take(positions, mode="clip").astype(np.int32)

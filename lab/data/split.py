@@ -12,13 +12,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lab.data.sources import Piece
+from lab.data.pieces import Piece
 
 MATCH_CHARS = 64  # A power of two: see _run_hashes.
 FILTER_BITS = 25
 
 
-def draw(pieces: Iterable[Piece], chars: int) -> tuple[list[tuple[int, Piece]], int]:
+def draw(pieces: Iterable[Piece], chars: float) -> tuple[list[tuple[int, Piece]], int]:
     """Sample about `chars` characters of distinct pieces, in one pass and bounded memory.
 
     Returns the pieces in random order, each with its position, and the characters seen in all.

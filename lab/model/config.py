@@ -15,6 +15,8 @@ class ModelConfig:
     width: int
     depth: int
     heads: int
+    kv_heads: int | None = None  # Fewer than `heads` are each shared by a group of queries.
+    window: int | None = None  # How many tokens one attends to, itself among them.
 
     @property
     def name(self) -> str:
@@ -25,9 +27,19 @@ class ModelConfig:
         return self.width // self.heads
 
     @property
+    def key_heads(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def block_columns(self) -> tuple[int, ...]:
+        """The side of each of a block's matrices that is not the residual stream's."""
+        keys, hidden = self.key_heads * self.head_dim, EXPANSION * self.width
+        return self.width, keys, keys, self.width, hidden, hidden
+
+    @property
     def non_embedding_params(self) -> int:
         """The blocks alone: the count of Kaplan et al. 2020."""
-        return self.depth * (4 + 2 * EXPANSION) * self.width**2
+        return self.depth * self.width * sum(self.block_columns)
 
     @property
     def params(self) -> int:
@@ -40,8 +52,9 @@ class ModelConfig:
 
     @property
     def flops_per_token(self) -> int:
-        """Both passes, with attention over the whole context (Chowdhery et al. 2022)."""
-        return 6 * self.params + 12 * self.depth * self.context * self.width
+        """Both passes, with attention over the whole context or window (Chowdhery et al. 2022)."""
+        span = min(self.context, self.window or self.context)
+        return 6 * self.params + 12 * self.depth * span * self.width
 
 
 def default_heads(width: int) -> int:

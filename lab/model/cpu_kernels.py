@@ -10,17 +10,19 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.lax import optimization_barrier
 from jaxtyping import Array
 
-from lab.model.kernels import Kernels
+from lab.model.kernels import Kernels, repeat_heads, visible
 
 Saved = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
 class CpuKernels(Kernels):
+    def __str__(self) -> str:
+        return "cpu attention, cpu loss"
+
     def einsum(self, subscripts: str, left: Array, right: Array) -> Array:
         # Without barriers, XLA folds nearby transposes into a bfloat16 matmul and is then unable
         # to run it. They are dropped before fusion, so they cost nothing.
@@ -35,8 +37,9 @@ class CpuKernels(Kernels):
     def matmul(self, x: Array, weight: Array) -> Array:
         return _matmul(self, x.reshape(-1, x.shape[-1]), weight).reshape(*x.shape[:-1], -1)
 
-    def attention(self, query: Array, key: Array, value: Array) -> Array:
-        return _attention(self, query * query.shape[-1] ** -0.5, key, value)
+    def attention(self, query: Array, key: Array, value: Array, window: int | None) -> Array:
+        key, value = (repeat_heads(x, query.shape[1]) for x in (key, value))
+        return _attention(self, window, query * query.shape[-1] ** -0.5, key, value)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         losses = _cross_entropy(logits.reshape(-1, logits.shape[-1]), targets.ravel())
@@ -60,16 +63,18 @@ def _matmul_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> Saved:
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attention(kernels: CpuKernels, query: Array, key: Array, value: Array) -> Array:
-    return _attention_forward(kernels, query, key, value)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _attention(
+    kernels: CpuKernels, window: int | None, query: Array, key: Array, value: Array
+) -> Array:
+    return _attention_forward(kernels, window, query, key, value)[0]
 
 
 def _attention_forward(
-    kernels: CpuKernels, query: Array, key: Array, value: Array
+    kernels: CpuKernels, window: int | None, query: Array, key: Array, value: Array
 ) -> tuple[Array, Saved]:
     scores = kernels.einsum("bhtd,bhsd->bhts", query, key)
-    scores = jnp.where(np.tri(query.shape[-2], dtype=bool), scores, -jnp.inf)
+    scores = jnp.where(visible(query.shape[-2], window), scores, -jnp.inf)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True)).astype(kernels.precision)
     # A column of ones makes the matmul sum the weights too, so only its small result is divided.
     value = jnp.pad(value, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
@@ -79,7 +84,7 @@ def _attention_forward(
     return output, (query, key, value, weights, total, output)
 
 
-def _attention_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> Saved:
+def _attention_backward(kernels: CpuKernels, _: int | None, saved: Saved, grad: Array) -> Saved:
     query, key, value, weights, total, output = saved
     grad = grad / total
     # The gradient of the total rides through the same column of ones.

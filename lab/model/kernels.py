@@ -8,7 +8,8 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
 Precision = Literal["float32", "bfloat16"]
 
@@ -18,6 +19,9 @@ class Kernels:
     """Matmuls take their inputs in `precision`. Their sums, and all else, are in float32."""
 
     precision: Precision = "float32"
+
+    def __str__(self) -> str:
+        return "plain attention, plain loss"
 
     def einsum(self, subscripts: str, left: Array, right: Array) -> Array:
         return jnp.einsum(
@@ -37,17 +41,38 @@ class Kernels:
     def attention(
         self,
         query: Float[Array, "batch head time dim"],
-        key: Float[Array, "batch head time dim"],
-        value: Float[Array, "batch head time dim"],
+        key: Float[Array, "batch key_head time dim"],
+        value: Float[Array, "batch key_head time dim"],
+        window: int | None,
     ) -> Float[Array, "batch head time dim"]:
-        """Causal, scaled dot-product attention."""
-        time, dim = query.shape[-2:]
-        scores = self.einsum("bhtd,bhsd->bhts", query * dim**-0.5, key)
-        weights = jax.nn.softmax(jnp.where(jnp.tri(time, dtype=bool), scores, -jnp.inf))
-        return self.einsum("bhts,bhsd->bhtd", weights, value)
+        """Causal, scaled dot-product attention. Neighbouring query heads share a key head."""
+        _, heads, time, dim = query.shape
+        scores = self.einsum("bhtd,bhsd->bhts", query * dim**-0.5, repeat_heads(key, heads))
+        weights = jax.nn.softmax(jnp.where(visible(time, window), scores, -jnp.inf))
+        return self.einsum("bhts,bhsd->bhtd", weights, repeat_heads(value, heads))
+
+    def loss(
+        self,
+        x: Float[Array, "*batch width"],
+        head: Float[Array, "width vocab"],
+        targets: Int[Array, "*batch"],
+        weights: Float[Array, "*batch"],
+    ) -> Float[Array, ""]:
+        """The weighted sum of the targets' losses, in nats."""
+        return (self.cross_entropy(self.matmul(x, head), targets) * weights).sum()
 
     def cross_entropy(
-        self, logits: Float[Array, "batch time vocab"], targets: Int[Array, "batch time"]
-    ) -> Float[Array, "batch time"]:
-        """The loss of each target, in nats."""
-        return -jnp.take_along_axis(jax.nn.log_softmax(logits), targets[..., None], -1)[..., 0]
+        self, logits: Float[Array, "*batch vocab"], targets: Int[Array, "*batch"]
+    ) -> Float[Array, "*batch"]:
+        # Picked out by a mask, whose gradient fuses. That of a gather is a scatter, which does not.
+        is_target = jnp.arange(logits.shape[-1]) == targets[..., None]
+        return jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
+
+
+def visible(time: int, window: int | None) -> Bool[np.ndarray, "time time"]:
+    """Which keys each query sees."""
+    return np.tri(time, dtype=bool) & ~np.tri(time, k=-(window or time), dtype=bool)
+
+
+def repeat_heads(x: Float[Array, "batch key_head time dim"], heads: int) -> Array:
+    return x if x.shape[1] == heads else jnp.repeat(x, heads // x.shape[1], 1)

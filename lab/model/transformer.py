@@ -2,7 +2,7 @@
 
 Pre-norm blocks with RMSNorm, rotary positions, QK-norm, offset keys and a squared ReLU, and no
 gains or biases. Every layer that writes to the residual stream or the logits starts at zero.
-Weights name their axes, and `lab.train.mesh` decides how each name is sharded.
+Weights name their axes, and `lab.model.sharding` decides how each name is sharded.
 """
 
 from typing import cast
@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from lab.model.config import EXPANSION, ModelConfig
 from lab.model.kernels import Kernels
+from lab.model.sharding import spread
 
 ROTARY_BASE = 10_000.0
 MAX_SCORE = 8.0  # Of attention, for every size of head, so that narrow heads are as sharp as wide.
@@ -52,13 +53,13 @@ class Linear(nn.Module):
     zero: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
+    def __call__(self, x: Float[Array, "batch time input"]) -> Float[Array, "batch time output"]:
         uniform = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
         init = nn.with_logical_partitioning(
             nn.initializers.zeros if self.zero else uniform, self.axes
         )
         weight = self.param("weight", init, (x.shape[-1], self.features))
-        return self.kernels.matmul(x, cast(Array, weight))
+        return spread(self.kernels.matmul(x, cast(Array, weight)), "batch", "time", self.axes[1])
 
 
 class Attention(nn.Module):
@@ -67,15 +68,18 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch time width"]) -> Float[Array, "batch time width"]:
-        batch, time, width = x.shape
+        config, (batch, time, width) = self.config, x.shape
 
-        def heads(name: str) -> Float[Array, "batch head time dim"]:
-            projected = Linear(width, ("width", "heads"), self.kernels, name=name)(x)
-            return projected.reshape(batch, time, self.config.heads, -1).swapaxes(1, 2)
+        def heads(name: str, count: int) -> Float[Array, "batch head time dim"]:
+            project = Linear(count * config.head_dim, ("width", "heads"), self.kernels, name=name)
+            return project(x).reshape(batch, time, count, -1).swapaxes(1, 2)
 
-        query = rotate(normalize(heads("query"))) * (MAX_SCORE * self.config.head_dim**-0.5)
-        key = offset(rotate(normalize(heads("key"))))
-        mixed = self.kernels.attention(query, key, heads("value")).swapaxes(1, 2).reshape(x.shape)
+        query = rotate(normalize(heads("query", config.heads))) * (
+            MAX_SCORE * config.head_dim**-0.5
+        )
+        key = offset(rotate(normalize(heads("key", config.key_heads))))
+        mixed = self.kernels.attention(query, key, heads("value", config.key_heads), config.window)
+        mixed = mixed.swapaxes(1, 2).reshape(x.shape)
         return Linear(width, ("heads", "width"), self.kernels, zero=True, name="out")(mixed)
 
 
@@ -104,25 +108,47 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     config: ModelConfig
     kernels: Kernels = Kernels()
+    remat: bool = (
+        False  # Keep only each block's input, and compute the block again for its gradient.
+    )
 
     @nn.compact
-    def __call__(self, tokens: Int[Array, "batch time"]) -> Float[Array, "batch time vocab"]:
-        config = self.config
-        init = nn.with_logical_partitioning(nn.initializers.normal(1.0), ("vocab", "width"))
-        x = cast(Array, self.param("embedding", init, (config.vocab_size, config.width)))[tokens]
+    def __call__(
+        self, tokens: Int[Array, "batch time"]
+    ) -> tuple[Float[Array, "batch time width"], Float[Array, "width vocab"]]:
+        """The last features and the output layer, apart: their product may be too large to hold."""
+        config, named = self.config, nn.with_logical_partitioning
+        shape = config.vocab_size, config.width
+        table = self.param(
+            "embedding", named(nn.initializers.normal(1.0), ("vocab", "width")), shape
+        )
+        x = spread(cast(Array, table)[tokens], "batch")
+        block = nn.remat(Block) if self.remat else Block
         for layer in range(config.depth):
-            x = Block(config, self.kernels, name=f"block_{layer}")(x)
-        head = Linear(config.vocab_size, ("width", "vocab"), self.kernels, zero=True, name="head")
-        return head(normalize(x))
+            x = block(config, self.kernels, name=f"block_{layer}")(x)
+        head = self.param("head", named(nn.initializers.zeros, ("width", "vocab")), shape[::-1])
+        return normalize(x), cast(Array, head)
 
     @nn.nowrap
     def new_params(self, key: Array) -> PyTree:
-        return self.init(key, jnp.zeros((1, self.config.context), jnp.int32))["params"]
+        plain = self.clone(kernels=Kernels(), remat=False)
+        return plain.init(key, jnp.zeros((1, 2), jnp.int32))["params"]
 
     @nn.nowrap
-    def losses(
-        self, params: PyTree, inputs: Int[Array, "batch time"], targets: Int[Array, "batch time"]
-    ) -> Float[Array, "batch time"]:
-        """The loss of each target, in nats."""
-        logits = cast(Array, self.apply({"params": params}, inputs))
-        return self.kernels.cross_entropy(logits, targets)
+    def logits(
+        self, params: PyTree, tokens: Int[Array, "batch time"]
+    ) -> Float[Array, "batch time vocab"]:
+        x, head = self.apply({"params": params}, tokens)
+        return self.kernels.matmul(x, cast(Array, head))
+
+    @nn.nowrap
+    def loss(
+        self,
+        params: PyTree,
+        inputs: Int[Array, "batch time"],
+        targets: Int[Array, "batch time"],
+        weights: Float[Array, "batch time"],
+    ) -> Float[Array, ""]:
+        """The weighted sum of the targets' losses, in nats."""
+        x, head = self.apply({"params": params}, inputs)
+        return self.kernels.loss(x, cast(Array, head), targets, weights)

@@ -1,27 +1,39 @@
-"""Orbax checkpoints, sealed with checksums: Orbax itself restores a flipped byte without a word."""
+"""Orbax checkpoints, sealed with checksums: Orbax itself restores a flipped byte without a word.
+
+Every host writes and reads its own shards. The leader does all else.
+"""
 
 import errno
+import json
 import logging
 import os
 import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import orbax.checkpoint as ocp
+from etils import epath
 from jaxtyping import PyTree
 
 from lab import files
+from lab.data import tokenizer
 from lab.data.tokenizer import Tokenizer
 from lab.errors import InputError
 from lab.model.config import ModelConfig
 from lab.model.transformer import Transformer
+from lab.train import hosts
 from lab.train.step import State
 
 FORMAT = 1
 METADATA_BYTES = 200_000
+TIMEOUT_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 _orbax_lock = threading.Lock()  # Orbax numbers its operations with a counter for the process.
@@ -32,6 +44,7 @@ class Position:
     """How far a run has come."""
 
     step: int = 0
+    seconds: float = 0.0
     device_seconds: float = 0.0
     smoothed_loss: float = 0.0
 
@@ -42,79 +55,148 @@ class Model(NamedTuple):
     tokenizer: Tokenizer
 
 
+class Writer:
+    """Writes one checkpoint at a time. Training waits only for the copy off the devices."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._finished_at = time.monotonic()
+
+    def write(
+        self,
+        folder: epath.Path,
+        tree: PyTree,
+        beside: Mapping[str, bytes],
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Start to write arrays and small files. The leader calls `then` once they are sealed."""
+        self.wait()
+        if hosts.leads():
+            files.discard(folder)
+            folder.mkdir(parents=True)
+            # Orbax meets a full disk with pages of tracebacks from its threads, so look first.
+            files.check_room(folder, METADATA_BYTES + sum(x.nbytes for x in jax.tree.leaves(tree)))
+            for name, content in beside.items():
+                (folder / name).write_bytes(content)
+        options = ocp.AsyncOptions(TIMEOUT_SECONDS, create_directories_asynchronously=False)
+        orbax = ocp.AsyncCheckpointer(ocp.StandardCheckpointHandler(), async_options=options)
+        with _orbax_lock, _system_errors(folder):
+            orbax.save(folder / "arrays", tree)
+
+        def finish() -> None:
+            with _system_errors(folder):
+                orbax.wait_until_finished()
+            if hosts.leads():
+                files.seal(folder)
+                then()
+            self._finished_at = time.monotonic()
+
+        self._writing = self._thread.submit(finish)
+
+    def idle_seconds(self) -> float:
+        if self._writing and not self._writing.done():
+            return 0.0
+        self.wait()
+        return time.monotonic() - self._finished_at
+
+    def wait(self) -> None:
+        """Return once all is written, or raise what went wrong."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+
 class Saves:
     """The saved states of a trunk or of one cooldown, each in a folder named for its step."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
 
     def steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
+        return [step for step in self._begun() if files.is_sealed(self.folder / str(step))]
 
-    def save(self, state: State, position: Position) -> None:
-        """Save a state. Of those before it, keep the last, in case this one is damaged."""
-        with files.sealed(self.folder / str(position.step)) as partial:
-            _write_arrays(partial / "state", state)
-            files.write_json(partial / "position.json", {"format": FORMAT, **asdict(position)})
-        for step in [step for step in self.steps() if step < position.step][:-1]:
+    def save(self, writer: Writer, state: State, position: Position) -> None:
+        """Save a state. Keep the one before, in case this one is damaged, and the furthest."""
+        step = position.step
+
+        def prune() -> None:
+            steps = self.steps()
+            self.keep(*[earlier for earlier in steps if earlier <= step][-2:], steps[-1])
+
+        beside = {"position.json": _stamped(asdict(position))}
+        writer.write(self.folder / str(step), state, beside, prune)
+
+    def keep(self, *steps: int) -> None:
+        for step in set(self._begun()) - set(steps):
             files.discard(self.folder / str(step))
 
     def latest(self, abstract: State, up_to: int) -> tuple[State, Position] | None:
         """The last intact save at or before a step, on the devices of `abstract`."""
+        if not (found := hosts.from_leader(lambda: self._last_intact(up_to))):
+            return None
+        position = Position(**found)
+        return _read_arrays(self.folder / str(position.step), abstract), position
+
+    def _last_intact(self, up_to: int) -> dict[str, Any] | None:
         for step in reversed([step for step in self.steps() if step <= up_to]):
             folder = self.folder / str(step)
             if files.intact(folder):
-                position = files.read_json(folder / "position.json")
-                del position["format"]
-                return _read_arrays(folder / "state", abstract), Position(**position)
+                return _read_stamped(folder / "position.json")
             log.warning("%s is damaged. Going back to an earlier state.", folder)
             files.discard(folder)
         return None
 
+    def _begun(self) -> list[int]:
+        paths = self.folder.iterdir() if self.folder.exists() else ()
+        return sorted(int(path.name) for path in paths if path.name.isdecimal())
 
-def save_model(folder: Path, model: Model) -> None:
-    with files.sealed(folder) as partial:
-        _write_arrays(partial / "weights", model.params)
-        files.write_json(partial / "config.json", {"format": FORMAT, **asdict(model.config)})
-        (partial / "tokenizer.model").write_bytes(model.tokenizer.model)
+
+def save_model(writer: Writer, folder: epath.Path, model: Model) -> None:
+    config = _stamped(asdict(model.config))
+    beside = {"config.json": config, model.tokenizer.FILE: model.tokenizer.content}
+    writer.write(folder, model.params, beside)
+    writer.wait()
 
 
 def load_model(folder: Path | str) -> Model:
     """A point's weights, on the default device, whatever devices trained them."""
-    folder = Path(folder)
-    if not files.intact(folder):
+    path = files.absolute(folder)
+    if not files.intact(path) or not (stored := tokenizer.stored_in(path)):
         raise InputError(f"{folder}: not a checkpoint, or a damaged one.")
-    settings = files.read_json(folder / "config.json")
-    if settings.pop("format") > FORMAT:
-        raise InputError(f"{folder}: written by a later scalelab. Upgrade to open it.")
-    config = ModelConfig(**settings)
-    device = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    config = ModelConfig(**_read_stamped(path / "config.json"))
+    device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     shapes = nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
     abstract = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), shapes
     )
-    tokenizer = Tokenizer((folder / "tokenizer.model").read_bytes())
-    return Model(config, _read_arrays(folder / "weights", abstract), tokenizer)
+    return Model(config, _read_arrays(path, abstract), stored)
 
 
-def _write_arrays(folder: Path, tree: PyTree) -> None:
+def _stamped(values: Mapping[str, Any]) -> bytes:
+    return json.dumps({"format": FORMAT, **values}, indent=2).encode()
+
+
+def _read_stamped(path: epath.Path) -> dict[str, Any]:
+    values = files.read_json(path)
+    if values.pop("format") > FORMAT:
+        raise InputError(f"{path}: written by a later scalelab. Upgrade to open it.")
+    return dict(values)
+
+
+@contextmanager
+def _system_errors(folder: epath.Path) -> Iterator[None]:
+    """TensorStore, which writes the arrays, gives the system's error only as words."""
     try:
-        with _orbax_lock:
-            # Orbax meets a full disk with pages of tracebacks from its threads, so look first.
-            files.check_room(
-                folder.parent, METADATA_BYTES + sum(x.nbytes for x in jax.tree.leaves(tree))
-            )
-            ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(folder.absolute(), tree)
+        yield
     except ValueError as error:
-        # TensorStore, which writes the arrays, gives the system's error only as words.
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             if os.strerror(code) in str(error):
                 raise OSError(code, os.strerror(code), str(folder)) from error
         raise
 
 
-def _read_arrays(folder: Path, abstract: PyTree) -> PyTree:
+def _read_arrays(folder: epath.Path, abstract: PyTree) -> PyTree:
     with _orbax_lock:
-        return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore(
-            folder.absolute(), abstract
-        )
+        orbax = ocp.Checkpointer(ocp.StandardCheckpointHandler())
+        return orbax.restore(folder / "arrays", abstract)

@@ -1,18 +1,16 @@
-"""How weights, optimizer state and batches are spread over a mesh of devices."""
+"""A mesh of devices, and how weights and optimizer state are spread over it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
+from jax.experimental.mesh_utils import create_device_mesh
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-BATCH_AXES = ("data", "fsdp")
-# From the names that the model gives its weights' axes to the axes of the mesh.
-RULES = {"width": "fsdp", "heads": "tensor", "hidden": "tensor", "vocab": "tensor"}
+from lab.model import sharding
 
 
 @dataclass(frozen=True)
@@ -23,31 +21,37 @@ class Layout:
     fsdp: int = 1
     tensor: int = 1
 
+    def __str__(self) -> str:
+        return f"{self.data}×{self.fsdp}×{self.tensor}"
+
     @property
     def size(self) -> int:
         return self.data * self.fsdp * self.tensor
 
+    @property
+    def batch_ways(self) -> int:
+        return self.data * self.fsdp
+
     def mesh(self, devices: Sequence[Any]) -> Mesh:
-        grid = np.array(devices).reshape(self.data, self.fsdp, self.tensor)
-        return Mesh(grid, (*BATCH_AXES, "tensor"), axis_types=(AxisType.Auto,) * 3)
+        """The last axes, which talk most, get the devices that are closest."""
+        names, shape = zip(*asdict(self).items(), strict=True)
+        grid = create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        return Mesh(grid, names, axis_types=(AxisType.Auto,) * 3)
 
 
 def shard_like(state: PyTree, params: PyTree, mesh: Mesh) -> PyTree:
     """Abstract `state` with shardings, from abstract `params` that still carry their axis names.
 
     An array is sharded as the weight whose path ends its own and whose shape it has, which finds
-    the moments of any Optax optimizer. An axis that does not divide evenly is not split.
+    the moments of any Optax optimizer.
     """
     weights = dict(jax.tree.leaves_with_path(params, lambda x: isinstance(x, nn.Partitioned)))
 
     def shard(path: tuple[Any, ...], array: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         weight = next((weights[path[n:]] for n in range(len(path)) if path[n:] in weights), None)
-        axes = []
+        spec = PartitionSpec()
         if isinstance(weight, nn.Partitioned) and weight.value.shape == array.shape:
-            for name, length in zip(weight.names, array.shape, strict=True):
-                axis = RULES.get(str(name))
-                axes.append(axis if axis and length % mesh.shape[axis] == 0 else None)
-        sharding = NamedSharding(mesh, PartitionSpec(*axes))
-        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+            spec = sharding.partition(array.shape, weight.names, sharding.WEIGHTS, mesh.shape)
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=NamedSharding(mesh, spec))
 
     return jax.tree.map_with_path(shard, state)

@@ -8,17 +8,19 @@ falls as 1 / width for the output layer (Yang et al. 2022).
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PyTree
 
+from lab.model import sharding
 from lab.model.kernels import Kernels
 
 EMBEDDING_RATE = 4.0  # These two are multiples of the recipe's learning rate.
 HEAD_RATE_AT_WIDTH_1 = 16.0
+COSINE_END = 0.1
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -26,19 +28,23 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 @dataclass(frozen=True)
 class Recipe:
     batch_size: int
-    learning_rate: float
-    weight_decay: float
-    warmup_steps: int
-    cooldown: float  # The share of a budget's steps over which the rate falls to zero.
+    learning_rate: float = 0.03
+    weight_decay: float = 0.0
+    warmup_steps: int = 20
+    cooldown: float = 0.2  # The share of a budget's steps over which the rate falls to zero.
+    schedule: Literal["trunk", "cosine"] = "trunk"
 
     def fork_step(self, steps: int) -> int:
         """The step at which a budget of `steps` leaves the trunk."""
-        return steps - max(1, round(self.cooldown * steps))
+        return 0 if self.schedule == "cosine" else steps - max(1, round(self.cooldown * steps))
 
     def rate_factor(self, step: int, steps: int) -> float:
-        """Warm up, hold, then fall as 1 − √t (Hägele et al. 2024), in a budget of `steps`."""
+        """Warm up, then hold and fall as 1 − √t (Hägele et al. 2024), or follow a cosine."""
         fork = self.fork_step(steps)
         warmup = min(1, (step + 1) / max(1, self.warmup_steps))
+        if self.schedule == "cosine":
+            height = (1 + math.cos(math.pi * step / steps)) / 2
+            return warmup * (COSINE_END + (1 - COSINE_END) * height)
         return warmup * (1 - math.sqrt(max(0, step - fork) / (steps - fork)))
 
     def optimizer(self, width: int, kernels: Kernels) -> optax.GradientTransformation:
@@ -77,11 +83,14 @@ def muon(
             stacks[matrix.shape].append(index)
         for (inputs, outputs), indices in stacks.items():
             stack = jnp.stack([matrices[index] for index in indices])
+            # Each device takes whole matrices, so that the iterations exchange nothing.
+            padding = -len(stack) % sharding.ways("stack")
+            stack = sharding.spread(jnp.pad(stack, [(0, padding), (0, 0), (0, 0)]), "stack")
             if inputs > outputs:
                 stack = orthogonalize(stack.mT, kernels).mT
             else:
                 stack = orthogonalize(stack, kernels) * math.sqrt(outputs / inputs)
-            for index, matrix in zip(indices, stack, strict=True):
+            for index, matrix in zip(indices, stack, strict=False):
                 matrices[index] = matrix
         return jax.tree.unflatten(structure, matrices)
 

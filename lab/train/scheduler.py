@@ -10,6 +10,8 @@ from typing import Any
 import jax
 from filelock import BaseFileLock, FileLock, Timeout
 
+from lab.errors import InputError
+from lab.train import hosts
 from lab.train.trunk import Observer, Run
 from lab.train.unit import Unit
 
@@ -23,8 +25,18 @@ def train(units: Sequence[Unit], observer: Observer | None = None, save_every: f
 
     On Ctrl-C or an error, the units that are running save their state before it is raised.
     """
-    # Longest first, so that no device idles at the end.
-    queue = sorted(units, key=lambda u: u.tokens(u.steps_left()) * u.config.flops_per_token)[::-1]
+    with hosts.failures():
+        if hosts.leads():
+            _lead(units, observer or Observer(), save_every)
+            hosts.from_leader(lambda: None)
+        else:
+            _follow(units, save_every)
+
+
+def _lead(units: Sequence[Unit], observer: Observer, save_every: float) -> None:
+    # Longest first, so that no device idles at the end. This also measures the peak rate of an
+    # unknown device, while nothing else runs.
+    queue = sorted(units, key=lambda u: u.seconds(u.steps_left()) * u.placement.layout.size)[::-1]
     free = list(jax.devices())
     running: dict[Future[None], list[Any]] = {}
     stop = threading.Event()
@@ -32,7 +44,8 @@ def train(units: Sequence[Unit], observer: Observer | None = None, save_every: f
 
     def work(unit: Unit, devices: list[Any], lock: BaseFileLock) -> None:
         try:
-            Run(unit, devices, observer or Observer(), stop, save_every).train()
+            hosts.from_leader(lambda: unit.folder.name)
+            Run(unit, devices, observer, stop, save_every).train()
         finally:
             lock.release()
 
@@ -54,6 +67,24 @@ def train(units: Sequence[Unit], observer: Observer | None = None, save_every: f
                 for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                     future.result()
                     free = sorted(free + running.pop(future), key=jax.devices().index)
+        finally:
+            stop.set()
+
+
+def _follow(units: Sequence[Unit], save_every: float) -> None:
+    """Train each unit that the leader names, on all the devices, until it names none."""
+    by_name, stop = {unit.folder.name: unit for unit in units}, threading.Event()
+
+    def work() -> None:
+        while name := hosts.from_leader(lambda: None):
+            if name not in by_name:
+                raise InputError("This host has other text, settings or code than the first.")
+            Run(by_name[name], jax.devices(), Observer(), stop, save_every).train()
+
+    # In a thread, so that a signal finds this one free to ask for a stop.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(work).result()
         finally:
             stop.set()
 

@@ -2,9 +2,11 @@
 
 64x2-seed0-<key>/
     unit.json           the settings that the key hashes
-    logs/               JSON Lines and TensorBoard events, for the trunk and each cooldown
+    logs/               for the trunk and each cooldown
     trunk/<step>/       saved states
     points/<tokens>/    result.json and checkpoint/, and cooldown/<step>/ until those exist
+
+Saved states and checkpoints can be in a folder of the same name elsewhere, such as in a bucket.
 """
 
 import ast
@@ -13,13 +15,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from etils import epath
+
 from lab import files
 from lab.data.corpus import Corpus
 from lab.errors import InputError
 from lab.model.config import ModelConfig
 from lab.model.kernels import Precision
+from lab.train import costs
 from lab.train.checkpoint import FORMAT, Saves
-from lab.train.machine import Placement
+from lab.train.machine import Machine
+from lab.train.placement import Placement
 from lab.train.recipe import Recipe
 
 # The files whose code decides a loss.
@@ -50,8 +56,13 @@ def check_code_is_current() -> None:
 @dataclass(frozen=True)
 class Result:
     status: Literal["ok", "diverged"]
-    loss: float | None  # On the validation text, in nats per token.
+    losses: list[float]  # On each part of the validation text, in nats per token.
+    loss: float | None  # Their weighted mean.
+    checkpoint: str | None  # Relative to the unit's folder, unless it is elsewhere.
     device_seconds: float  # Of training: the trunk up to the fork, and this cooldown.
+    tokens_per_second: float
+    mfu: float
+    placement: dict[str, Any]  # The kernels, layout and micro-batch that it finished on.
     environment: dict[str, str]
 
 
@@ -64,8 +75,10 @@ class Unit:
     corpus: Corpus = field(repr=False)
     # What follows is no part of the key.
     budgets: tuple[int, ...]  # In steps, rising.
+    machine: Machine
     placement: Placement
     root: Path
+    checkpoints: str | None = None  # In place of `root`, for arrays.
 
     @property
     def rung(self) -> str:
@@ -86,12 +99,16 @@ class Unit:
     def folder(self) -> Path:
         return self.root / f"{self.rung}-seed{self.seed}-{files.digest(self.settings)}"
 
+    @cached_property
+    def storage(self) -> epath.Path:
+        return files.absolute(self.checkpoints or self.root) / self.folder.name
+
     @property
     def trunk(self) -> Saves:
-        return Saves(self.folder / "trunk")
+        return Saves(self.storage / "trunk")
 
     def cooldown(self, steps: int) -> Saves:
-        return Saves(self.point_folder(steps) / "cooldown")
+        return Saves(self.checkpoint(steps).parent / "cooldown")
 
     def tokens(self, steps: int) -> int:
         return steps * self.recipe.batch_size * self.config.context
@@ -99,8 +116,8 @@ class Unit:
     def point_folder(self, steps: int) -> Path:
         return self.folder / "points" / str(self.tokens(steps))
 
-    def checkpoint(self, steps: int) -> Path:
-        return self.point_folder(steps) / "checkpoint"
+    def checkpoint(self, steps: int) -> epath.Path:
+        return self.storage / "points" / str(self.tokens(steps)) / "checkpoint"
 
     def log_folder(self, branch: str) -> Path:
         return self.folder / "logs" / branch
@@ -113,6 +130,8 @@ class Unit:
         stored = {"format": FORMAT, "result": asdict(result)}
         files.write_json(self.point_folder(steps) / "result.json", stored)
         files.discard(self.cooldown(steps).folder)
+        if not self.pending():
+            self.trunk.keep(*self.trunk.steps()[-1:])
 
     def pending(self) -> list[int]:
         return [steps for steps in self.budgets if self.result(steps) is None]
@@ -125,3 +144,8 @@ class Unit:
             left += steps - max([s for s in saved if s <= fork] + self.cooldown(steps).steps())
             saved.append(fork)
         return left
+
+    def seconds(self, steps: int) -> float:
+        """An estimate of how long so many steps take."""
+        shape = self.config, self.recipe.batch_size, self.placement.layout
+        return steps * costs.step_seconds(*shape, self.machine)

@@ -27,7 +27,7 @@ def spec(text_file):
 def scalelab(monkeypatch, tmp_path):
     """Runs the command in this process, which has set up JAX already."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(machine, "configure", lambda devices: None)
+    monkeypatch.setattr(machine, "configure", lambda *devices: None)
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)
     for package in ("lab", "analysis", "experiments"):
         monkeypatch.setattr(logging.getLogger(package), "handlers", [])

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import lab
+from lab import files
 
 # Callbacks, through which a sweep brings trouble on itself at an exact moment.
 TROUBLE = """
@@ -82,7 +83,7 @@ def sweep(start, spec, tmp_path):
 def test_a_sweep_that_is_stopped_again_and_again_gives_the_same_losses(sweep, unbroken, tmp_path):
     finish(sweep("kill_in_the_trunk"), -signal.SIGKILL)
     finish(sweep("kill_in_a_save"), -signal.SIGKILL)
-    assert list(tmp_path.glob("out/**/.*.partial"))
+    assert not all(map(files.is_sealed, tmp_path.glob("out/units/*/trunk/*")))
     assert "The same command goes on" in finish(sweep("press_ctrl_c"), 130)[1]
     finish(sweep("kill_in_a_cooldown"), -signal.SIGKILL)
     assert list(tmp_path.glob("out/**/cooldown/144"))

@@ -17,7 +17,9 @@ def test_the_quick_start_is_a_real_ladder_that_sees_no_text_twice(tmp_path):
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(scalelab, spec, tmp_path):
     result = scalelab("sweep", spec, "--dry-run", "--set", "ladder.tokens=1M")
-    [row] = [line.split() for line in result.stdout.splitlines() if "8x1" in line]
+    [row] = [
+        line.split() for line in result.stdout.splitlines() if "8x1" in line and "ladder" in line
+    ]
     assert row[:6] == ["8x1", "ladder", "3,200", "999,936", "1.92e10", "7,812"]
     assert f"repeat it, in up to {row[6]} passes" in result.stderr
     assert list(tmp_path.iterdir()) == []
@@ -38,6 +40,16 @@ def test_few_steps_get_a_warning(scalelab, spec):
         (["--set", "train.seed"], "write KEY=VALUE"),
         (["--set", "ladder.tokens=1280"], "are 10 steps"),
         (["--set", "ladder.held_out=[{width=8,depth=1}]"], "so it is not held out"),
+        (["--set", "ladder.rungs=[{width=8,heads=3}]"], "3 heads"),
+        (["--set", "ladder.rungs=[{width=8,kv_heads=3}]"], "3 kv_heads"),
+        (["--set", "ladder.params=[50000,50001]"], "is there twice"),
+        (["--set", "ladder.params=70B", "--dry-run"], "does not fit in memory"),
+        (["--set", "ladder={flops=1e7}"], "too small for 5 sizes"),
+        (["--set", "data.tokenizer=missing.model"], "no such file"),
+        (["--set", "data.tokenizer=photo.png"], "not a SentencePiece or Hugging Face tokenizer"),
+        (["--data", "tokens:photo.png"], "name the tokenizer"),
+        (["--machine", "8xz80"], "write it as 8xh100"),
+        (["--coordinator", "127.0.0.1:1"], "needs --hosts"),
         (["--set", "mesh.data=3"], "cannot be split"),
         (["--callback", "missing.py:log"], "give a file and a function"),
         (["--out", "empty.txt"], "this is a file"),

@@ -34,9 +34,10 @@ def test_a_spec_that_is_written_out_reads_back_the_same(tmp_path):
     [
         ("[train]\nbatchsize = 4", "unknown key train.batchsize. Did you mean batch_size?"),
         ("[Data]\ncontext = 4", "unknown key Data. Did you mean data?"),
-        ("ladder.rungs = [{ width = 8 }]", "ladder.rungs[0].depth is missing"),
+        ("ladder.rungs = [{ depth = 8 }]", "ladder.rungs[0]: give a width or params"),
         ("ladder.rungs = [{ width = 9, depth = 1 }]", "ladder.rungs[0].width is 9"),
-        ("ladder.rungs = [{ width = 8, depth = 1, heads = 3 }]", "3 heads"),
+        ("ladder = { tokens = 1e6, flops = 1e12 }", "give only one of tokens and flops"),
+        ('data.mixture = [{ source = "a", wieght = 2 }]', "Did you mean weight?"),
         ('ladder.tokens = ["lots"]', 'ladder.tokens[0]: "lots" is not a whole count'),
         ("train.learning_rate = nan", "train.learning_rate is nan"),
         ("data.vocab_size = 1e9", "less than or equal to 1000000"),

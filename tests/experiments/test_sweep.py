@@ -11,6 +11,7 @@ import pytest
 from experiments.plan import make_plan
 from experiments.spec import load_spec
 from experiments.sweep import run_sweep
+from lab.train import logs
 from lab.train.checkpoint import load_model
 from tests.support import prose
 
@@ -56,8 +57,8 @@ def test_the_table_holds_what_was_really_used(out, corpus):
     last = runs.iloc[-1]
     weights = load_model(out / last["checkpoint"]).params
     assert last["params"] == optax.tree.size(weights) - weights["embedding"].size
-    text = corpus.tokenizer.decode(corpus.validation)
-    bits = last["loss"] * (len(corpus.validation) - 1) / math.log(2)
+    text = corpus.tokenizer.decode(corpus.validation[0].tokens)
+    bits = last["loss"] * corpus.validation[0].targets / math.log(2)
     assert last["bits_per_byte"] == pytest.approx(bits / len(text.encode()))
 
 
@@ -151,3 +152,15 @@ def test_the_report_opens_offline_in_a_browser(finished, open_page):
 
     (out / "spec.toml").write_text(page.locator("#spec").inner_text())
     assert all(point.result for point in make_plan(load_spec(out / "spec.toml"), out).points)
+
+
+@pytest.mark.external
+def test_tensorboard_reads_the_log(finished):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    [folder] = finished[0].glob("units/8x1-*/logs/trunk")
+    events, records = EventAccumulator(str(folder)).Reload(), logs.read(folder)
+    for name in ("loss", "learning_rate", "grad_norm", "tokens_per_second"):
+        scalars = {event.step: event.value for event in events.Scalars(name)}
+        assert scalars == pytest.approx({record["step"]: record[name] for record in records})
+        assert len(scalars) == 8

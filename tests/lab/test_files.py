@@ -1,12 +1,11 @@
-import pytest
-
 from lab import files
 
 
 def fill(folder, content):
-    with files.sealed(folder) as partial:
-        (partial / "inner").mkdir()
-        (partial / "inner" / "data").write_bytes(content)
+    (folder / "inner").mkdir(parents=True)
+    (folder / "inner" / "data").write_bytes(content)
+    assert not files.intact(folder)
+    files.seal(folder)
 
 
 def test_a_sealed_folder_notices_any_change(tmp_path):
@@ -17,16 +16,6 @@ def test_a_sealed_folder_notices_any_change(tmp_path):
     assert not files.intact(folder)
     (folder / "inner" / "data").unlink()
     assert not files.intact(folder)
-
-
-def test_a_failed_write_leaves_the_folder_as_it_was(tmp_path):
-    folder = tmp_path / "sealed"
-    fill(folder, b"abc")
-    with pytest.raises(TypeError):
-        fill(folder, "not bytes")
-    assert files.intact(folder)
-    assert (folder / "inner" / "data").read_bytes() == b"abc"
-    assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_the_same_content_is_not_written_again(tmp_path):

@@ -3,7 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.data.batches import shuffle, training_batch, validation_batches
+from lab.data.corpus import Part
 from tests.support import corpus_of, write_records
+
+
+def only(tokens):
+    return [Part("text", 1.0, tokens)]
 
 
 @given(st.integers(1, 2000), st.text(max_size=5))
@@ -14,7 +19,7 @@ def test_a_shuffle_is_a_permutation(count, key):
 @given(st.integers(2, 9), st.integers(1, 7), st.integers(0, 99))
 def test_each_pass_takes_every_sequence_once(context, size, seed):
     tokens = np.arange(41 * context + 1, dtype=np.uint16)
-    batches = [training_batch(tokens, context, size, seed, step) for step in range(82)]
+    batches = [training_batch(only(tokens), context, size, seed, step) for step in range(82)]
     inputs, targets, weights = map(np.concatenate, zip(*batches, strict=True))
     first, second = inputs[:41, 0] // context, inputs[41:82, 0] // context
     assert sorted(first) == sorted(second) == list(range(41))
@@ -25,9 +30,9 @@ def test_each_pass_takes_every_sequence_once(context, size, seed):
 
 def test_the_order_follows_the_seed_and_not_the_batch_size():
     tokens = np.arange(10_000, dtype=np.uint16)
-    halves = np.concatenate([training_batch(tokens, 8, 4, 1, step).inputs for step in (6, 7)])
-    assert np.array_equal(training_batch(tokens, 8, 8, 1, 3).inputs, halves)
-    assert not np.array_equal(training_batch(tokens, 8, 8, 2, 3).inputs, halves)
+    halves = np.concatenate([training_batch(only(tokens), 8, 4, 1, step).inputs for step in (6, 7)])
+    assert np.array_equal(training_batch(only(tokens), 8, 8, 1, 3).inputs, halves)
+    assert not np.array_equal(training_batch(only(tokens), 8, 8, 2, 3).inputs, halves)
 
 
 def test_a_batch_mixes_the_whole_corpus(tmp_path):

@@ -13,7 +13,7 @@ def test_no_validation_text_is_trained_on_when_the_corpus_repeats_itself(tmp_pat
     bodies = [prose(5000, seed) for seed in range(60)]
     texts = [f"{title}\n{body}" for title in ("A", "The same again, " * 9) for body in bodies]
     corpus = corpus_of(write_records(tmp_path / "twice.jsonl", texts))
-    train = corpus.tokenizer.decode(corpus.train)
+    train = corpus.tokenizer.decode(corpus.train[0].tokens)
     runs = {train[n : n + 80] for n in range(len(train))}
     held = documents(corpus, corpus.validation)
     assert sum(map(len, held)) > 20_000
@@ -35,7 +35,7 @@ def test_given_validation_text_is_kept_whole_and_taken_out_of_training(tmp_path)
     corpus = corpus_of(source, validation=write_records(tmp_path / "dev.jsonl", [texts[3], "é"]))
     assert documents(corpus, corpus.validation) == [texts[3], "é"]
     assert documents(corpus, corpus.train) == texts[:3] + texts[4:]
-    assert (corpus.validation_chars, corpus.validation_bytes) == (3001, 3002)
+    assert (corpus.validation[0].chars, corpus.validation[0].bytes) == (3001, 3002)
 
 
 def test_token_ids_past_16_bits_survive_storage(tmp_path):
@@ -45,7 +45,7 @@ def test_token_ids_past_16_bits_survive_storage(tmp_path):
     (given := tmp_path / "dev.txt").write_text("other words")
     corpus = corpus_of(source, 70_000, given)
     assert corpus.tokenizer.vocab_size == 70_000
-    assert corpus.train.max() > 65_535
+    assert corpus.train[0].tokens.max() > 65_535
     assert documents(corpus, corpus.train) == [source.read_text()]
 
 
@@ -58,12 +58,12 @@ def test_the_digest_follows_the_text_and_not_its_file(tmp_path, text_file, corpu
 def test_the_cache_is_used_until_it_is_damaged(tmp_path):
     (source := tmp_path / "text.txt").write_text(prose(50_000, 7))
     first = corpus_of(source)
-    tokens, store = np.array(first.train), Path(first.train.filename)
+    tokens, store = np.array(first.train[0].tokens), Path(first.train[0].tokens.filename)
     built = store.stat().st_mtime_ns
     corpus_of(source)
     assert store.stat().st_mtime_ns == built
     store.write_bytes(bytes(store.stat().st_size))
-    assert np.array_equal(corpus_of(source).train, tokens)
+    assert np.array_equal(corpus_of(source).train[0].tokens, tokens)
 
 
 def test_skipped_files_are_named_on_every_run(tmp_path, caplog):

@@ -6,26 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.data import sources
+from lab.data.pieces import PIECE_CHARS, cut
 from lab.errors import InputError
-
-
-def read(name, **options):
-    source, texts = sources.find(str(name), **options), [""]
-    for path in source.files:
-        for piece in source.pieces(path, source.kind(path)):
-            texts[-1] += piece.text
-            texts += [""] * piece.ends_document
-    return texts[:-1]
+from tests.support import read_documents as read
 
 
 @given(st.lists(st.tuples(st.sampled_from(["a", " ", "\n", "é", "ab c"]), st.integers(1, 3000))))
 def test_pieces_are_short_and_join_up_to_the_document(runs):
     blocks = ["x", *(text * count for text, count in runs)]
-    pieces = list(sources.cut(blocks))
+    pieces = list(cut(blocks))
     assert "".join(piece.text for piece in pieces) == "".join(blocks)
-    assert max(len(piece.text) for piece in pieces) <= sources.PIECE_CHARS
+    assert max(len(piece.text) for piece in pieces) <= PIECE_CHARS
     assert [piece.ends_document for piece in pieces] == [False] * (len(pieces) - 1) + [True]
-    assert pieces == list(sources.cut(["".join(blocks)]))
+    assert pieces == list(cut(["".join(blocks)]))
 
 
 @pytest.mark.parametrize(
@@ -83,4 +76,4 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, message):
 
 
 def test_the_built_in_text_has_every_address():
-    assert len(sources.find(sources.BUILT_IN).files) == 249
+    assert len(sources.find(sources.BUILT_IN).shards) == 249

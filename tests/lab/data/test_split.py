@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.data.sources import Piece
+from lab.data.pieces import Piece
 from lab.data.split import MATCH_CHARS, Scrubber, draw
 from tests.support import prose
 

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lab.data.tokenizer import END, Tokenizer
+from lab.data.tokenizer import SentencePiece
 from tests.support import prose
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return Tokenizer.train([prose(2000, seed) for seed in range(20)], 500)
+    return SentencePiece.train([prose(2000, seed) for seed in range(20)], 500)
 
 
 @given(st.text(st.one_of(st.sampled_from(" \t\n\r▁▅"), st.characters(codec="utf-8"))))
@@ -20,7 +20,7 @@ def tokenizer():
 def test_text_survives_encode_and_decode(tokenizer, text):
     [tokens] = tokenizer.encode([text])
     assert tokenizer.decode(tokens) == text
-    assert END not in tokens
+    assert tokenizer.end not in tokens
 
 
 def test_it_learns_to_shorten_its_text(tokenizer):
@@ -30,5 +30,5 @@ def test_it_learns_to_shorten_its_text(tokenizer):
 
 def test_an_alphabet_may_be_larger_than_the_vocabulary():
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 1500)))
-    tokenizer = Tokenizer.train([text], 300)
+    tokenizer = SentencePiece.train([text], 300)
     assert tokenizer.decode(tokenizer.encode([text])[0]) == text

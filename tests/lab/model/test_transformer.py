@@ -24,7 +24,7 @@ def params():
     return jax.tree.map(lambda x: chance.normal(0, 0.2, x.shape).astype("f4"), shapes(CONFIG))
 
 
-@pytest.mark.parametrize("config", [CONFIG, ModelConfig(1024, 128, 96, 3, 3)])
+@pytest.mark.parametrize("config", [CONFIG, ModelConfig(1024, 128, 96, 3, 6, kv_heads=2)])
 def test_counts_are_those_of_the_real_weights(config):
     sizes = {
         name: sum(x.size for x in jax.tree.leaves(tree)) for name, tree in shapes(config).items()
@@ -34,10 +34,11 @@ def test_counts_are_those_of_the_real_weights(config):
     assert config.non_embedding_params == config.params - sizes["head"]
 
 
-def test_flops_are_those_that_xla_counts():
-    config = ModelConfig(2048, 256, 512, 2, 16)
+@pytest.mark.parametrize("kv_heads", [None, 2])
+def test_flops_are_those_that_xla_counts(kv_heads):
+    config = ModelConfig(2048, 256, 512, 2, 16, kv_heads)
     tokens = np.zeros((1, 256), np.int32)
-    gradient = jax.grad(lambda p: Transformer(config).losses(p, tokens, tokens).sum())
+    gradient = jax.grad(lambda p: Transformer(config).loss(p, tokens, tokens, 1.0))
     counted = jax.jit(gradient).lower(shapes(config)).cost_analysis()["flops"]
     assert counted == pytest.approx(256 * config.flops_per_token, rel=0.02)
 
@@ -45,8 +46,8 @@ def test_flops_are_those_that_xla_counts():
 def test_no_position_sees_a_later_token(params):
     changed = TOKENS.copy()
     changed[:, 7:] = 0
-    logits = jax.jit(Transformer(CONFIG, CpuKernels()).apply)
-    before, after = (logits({"params": params}, tokens) for tokens in (TOKENS, changed))
+    logits = jax.jit(Transformer(CONFIG, CpuKernels()).logits)
+    before, after = (logits(params, tokens) for tokens in (TOKENS, changed))
     assert np.array_equal(before[:, :7], after[:, :7])
     assert not np.allclose(before[:, 7], after[:, 7])
 
@@ -55,7 +56,7 @@ def test_no_position_sees_a_later_token(params):
 def test_the_tuned_path_matches_the_float32_reference(params, precision, tolerance):
     def run(model):
         def loss(params):
-            return model.losses(params, TOKENS[:, :-1], TOKENS[:, 1:]).mean()
+            return model.loss(params, TOKENS[:, :-1], TOKENS[:, 1:], 1 / 36)
 
         return jax.tree.leaves(jax.jit(jax.value_and_grad(loss))(params))
 

@@ -2,21 +2,22 @@ import json
 import math
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 
 from lab.data.batches import validation_batches
-from lab.errors import InputError
+from lab.errors import InputError, StoppedError
 from lab.model.config import ModelConfig
 from lab.model.transformer import Transformer
 from lab.train import logs, scheduler
 from lab.train.checkpoint import load_model
-from lab.train.machine import Placement
+from lab.train.machine import detect
 from lab.train.mesh import Layout
+from lab.train.placement import Placement
 from lab.train.recipe import Recipe
-from lab.train.trunk import Observer, Run, StoppedError
+from lab.train.trunk import Observer, Run
 from lab.train.unit import Unit
 from tests.support import corpus_of, prose, write_records
 
@@ -25,7 +26,7 @@ def make_unit(corpus, root, budgets, layout=None):
     config = ModelConfig(corpus.tokenizer.vocab_size, context=16, width=16, depth=1, heads=2)
     recipe = Recipe(8, learning_rate=0.03, weight_decay=0, warmup_steps=5, cooldown=0.2)
     placement = Placement(layout or Layout(), micro_batch=1, dispatch_steps=4)
-    return Unit(config, recipe, 0, "float32", corpus, budgets, placement, root)
+    return Unit(config, recipe, 0, "float32", corpus, budgets, detect(), placement, root)
 
 
 class Counter(Observer):
@@ -83,10 +84,10 @@ def test_a_run_saved_on_8_devices_goes_on_with_2_and_loads_on_1(corpus, forked, 
 
     model = load_model(unit.checkpoint(25))
     assert {len(array.devices()) for array in jax.tree.leaves(model.params)} == {1}
-    assert model.tokenizer.model == corpus.tokenizer.model
-    [batch] = validation_batches(corpus.validation, 16, 1000)
-    losses = jax.jit(Transformer(model.config).losses)(model.params, batch.inputs, batch.targets)
-    assert np.average(losses, weights=batch.weights) == pytest.approx(unit.result(25).loss, 1e-5)
+    assert model.tokenizer.content == corpus.tokenizer.content
+    [batch] = validation_batches(corpus.validation[0].tokens, 16, 1000)
+    total = jax.jit(Transformer(model.config).loss)(model.params, *batch)
+    assert total / batch.weights.sum() == pytest.approx(unit.result(25).loss, 1e-5)
 
 
 def flip(data):
@@ -94,7 +95,9 @@ def flip(data):
 
 
 def damage(folder, change):
-    largest = max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    largest = max(
+        (p for p in Path(folder).rglob("*") if p.is_file()), key=lambda p: p.stat().st_size
+    )
     largest.write_bytes(change(largest.read_bytes()))
 
 
@@ -117,7 +120,7 @@ def test_one_huge_document_and_many_tiny_ones_both_train(tmp_path, shape):
     text = prose(5_000_000)
     texts = [text] if shape == "one of 5 MB" else text.splitlines()[:50_000]
     corpus = corpus_of(write_records(tmp_path / "text.jsonl", texts))
-    assert corpus.validation_chars == pytest.approx(0.05 * sum(map(len, texts)), rel=0.02)
+    assert corpus.validation[0].chars == pytest.approx(0.05 * sum(map(len, texts)), rel=0.02)
     train(unit := make_unit(corpus, tmp_path, (25,)))
     assert unit.result(25).loss < 0.8 * math.log(corpus.tokenizer.vocab_size)
 
@@ -127,17 +130,4 @@ def test_a_line_that_a_kill_cut_short_is_mended(forked, tmp_path):
     (tmp_path / "log.jsonl").write_text(json.dumps(first) + "\n" + json.dumps(second)[:30])
     log = logs.Log(tmp_path)
     assert [log.write(first), log.write(second)] == [False, True]
-    log.close()
     assert logs.read(tmp_path) == [first, second]
-
-
-@pytest.mark.external
-def test_tensorboard_reads_the_log(forked):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    folder = forked.log_folder("trunk")
-    events, records = EventAccumulator(str(folder)).Reload(), logs.read(folder)
-    for name in ("loss", "learning_rate", "grad_norm", "tokens_per_second"):
-        scalars = {event.step: event.value for event in events.Scalars(name)}
-        assert scalars == pytest.approx({record["step"]: record[name] for record in records})
-        assert len(scalars) == 10

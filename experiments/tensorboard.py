@@ -1,0 +1,36 @@
+"""Mirrors the training logs as TensorBoard events."""
+
+import time
+import uuid
+from pathlib import Path
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+
+from lab.train.logs import Record
+
+SCALARS = ("loss", "learning_rate", "grad_norm", "tokens_per_second")
+
+
+class Events:
+    """One open file for each unit, in the folder of the branch that it logged last."""
+
+    def __init__(self) -> None:
+        self._writers: dict[Path, tuple[Path, EventsWriter]] = {}
+
+    def write(self, folder: Path, record: Record) -> None:
+        last, writer = self._writers.get(folder.parent, (None, None))
+        if writer is None or last != folder:
+            self.close(folder.parent)
+            # The synchronous writer: SummaryWriter's thread would hide a full disk.
+            writer = EventsWriter(str(folder.absolute() / "events"), f".{uuid.uuid4().hex[:8]}")
+            self._writers[folder.parent] = folder, writer
+        values = [Summary.Value(tag=k, simple_value=v) for k, v in record.items() if k in SCALARS]
+        summary = Summary(value=values)
+        writer.write_event(Event(wall_time=time.time(), step=record["step"], summary=summary))
+        writer.flush()
+
+    def close(self, logs: Path) -> None:
+        if logs in self._writers:
+            self._writers.pop(logs)[1].close()

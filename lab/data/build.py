@@ -1,0 +1,142 @@
+"""From sources to files of tokens: draw validation text, settle the tokenizer, encode the rest."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lab import files
+from lab.data import split, token_files
+from lab.data.pieces import Piece, count_chars, groups, join
+from lab.data.sources import Source
+from lab.data.store import GROUP_CHARS, Writer
+from lab.data.tokenizer import SentencePiece, Tokenizer
+from lab.errors import InputError
+
+VALIDATION_CHARS = 500_000
+VALIDATION_SHARE = 0.05
+MAX_VALIDATION_CHARS = 100_000_000
+USUAL_CHARS_PER_TOKEN = 4
+MARGIN = 1.1  # A sample for `max_tokens` is this much larger than it seems to need.
+# Someone else's tokenizer may add a space to each text, or merge across our cuts.
+JOINED_CHARS = 100_000
+
+log = logging.getLogger(__name__)
+
+
+class Ingredient(NamedTuple):
+    name: str
+    weight: float  # The weights of a mixture sum to one.
+    source: Source
+
+
+@dataclass(frozen=True)
+class Request:
+    mixture: Sequence[Ingredient]
+    vocab_size: int  # Of the tokenizer to train, unless one is given.
+    tokenizer: Tokenizer | None = None
+    validation: Source | None = None
+    max_tokens: float = math.inf
+
+    @property
+    def all_sources(self) -> list[Source]:
+        return [*(item.source for item in self.mixture), *filter(None, [self.validation])]
+
+
+def build(request: Request, folder: Path) -> None:
+    """Fill `folder`, going on from whatever an interrupted build of this request left there."""
+    log.info("Tokenizing %s.", ", ".join(item.source.name for item in request.mixture))
+    samples, validation = _draw(request)
+    scrub = split.Scrubber([piece for _, pieces in validation for piece in pieces])
+
+    def unseen(sample: Iterable[Piece]) -> list[str]:
+        return [piece.text for group in groups(sample, GROUP_CHARS) for piece in scrub(group)]
+
+    tokenizer = request.tokenizer or SentencePiece.train(
+        [text for sample in samples for text in unseen(sample)], request.vocab_size
+    )
+    files.write_whole(folder / tokenizer.FILE, tokenizer.content)
+    dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
+
+    def writer(source: Source, clean: Any = list) -> Writer:
+        plain = Writer(tokenizer.encode, clean, tokenizer.end, dtype)
+        if source.holds_tokens:
+            return replace(plain, encode=lambda texts: list(map(token_files.ids_of, texts)))
+        if request.tokenizer:
+            return replace(plain, clean=lambda group: list(join(clean(group), JOINED_CHARS)))
+        return plain
+
+    facts: dict[str, Any] = {"dtype": dtype, "train": [], "validation": [], "notes": []}
+    for index, ((name, weight, source), pieces) in enumerate(validation):
+        path = folder / f"validation-{index}.bin"
+        writer(source).write(path, pieces)
+        text = "".join(piece.text for piece in pieces)
+        text = tokenizer.decode(np.fromfile(path, dtype)) if source.holds_tokens else text
+        sizes = {"bytes": len(text.encode()), "chars": len(text)}
+        facts["validation"].append({"file": path.name, "name": name, "weight": weight, **sizes})
+
+    for index, (name, weight, source) in enumerate(request.mixture):
+        path, limit = folder / f"train-{index}.bin", weight * request.max_tokens
+        held = 0 if request.validation else count_chars(validation[index][1])
+        chars = limit * MARGIN
+        if limit < math.inf:
+            texts = unseen(samples[index]) or [""]
+            tokens = sum(map(len, writer(source).encode(texts)))
+            chars *= (count_chars(samples[index]) - held) / max(tokens, 1)
+        done = writer(source, scrub).write(path, source.pieces(chars + held), limit)
+        if not done.chars_kept:
+            raise InputError(
+                f"{source.name}: no text is left to train on once validation text, and every copy "
+                "of it, is set aside. Give more text, or other validation text in data.validation."
+            )
+        if (copied := 1 - (done.chars_kept + held) / done.chars_read) >= 0.001:
+            note = f"Left out {copied:.1%} of {source.name}, which repeats validation text."
+            facts["notes"].append(note)
+        facts["train"].append({"file": path.name, "name": name, "weight": weight})
+
+    facts["notes"] += [note for source in request.all_sources for note in _binary(source)]
+    if not request.tokenizer and tokenizer.vocab_size < request.vocab_size:
+        facts["notes"].append(f"This text has a vocabulary of only {tokenizer.vocab_size:,}.")
+    files.write_json(folder / "corpus.json", facts)
+
+
+def skipped(what: str, names: Sequence[str]) -> list[str]:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return [f"Skipped {what}: {', '.join(names[:3])}{more}."] if names else []
+
+
+def _draw(request: Request) -> tuple[list[list[Piece]], list[tuple[Ingredient, list[Piece]]]]:
+    """A sample of each source to learn tokens from, and each set of validation text."""
+    sample_chars = min(max(2_000_000, 300 * request.vocab_size), 50_000_000)
+    samples, validation = [], []
+    if given := request.validation:
+        pieces = next(groups(given.pieces(), MAX_VALIDATION_CHARS), [])
+        _refuse_empty(given, pieces)
+        if count_chars(pieces) >= MAX_VALIDATION_CHARS:
+            raise InputError(
+                f"{given.name}: validation text must be under {MAX_VALIDATION_CHARS:,} "
+                "characters. Give a part of it."
+            )
+        validation.append((Ingredient("validation", 1.0, given), pieces))
+    for item in request.mixture:
+        text = item.source.pieces(item.weight * request.max_tokens * USUAL_CHARS_PER_TOKEN)
+        drawn, chars = split.draw(text, VALIDATION_CHARS + item.weight * sample_chars)
+        samples.append(sample := [piece for _, piece in drawn])
+        _refuse_empty(item.source, sample)
+        if not given:
+            count = len(next(groups(sample, min(VALIDATION_CHARS, VALIDATION_SHARE * chars))))
+            validation.append((item, [piece for _, piece in sorted(drawn[:count])]))
+    return samples, validation
+
+
+def _refuse_empty(source: Source, pieces: Sequence[Piece]) -> None:
+    if not pieces:
+        raise InputError(" ".join([f"{source.name}: empty, with no text in it.", *_binary(source)]))
+
+
+def _binary(source: Source) -> list[str]:
+    return skipped("files that are binary or not UTF-8", sorted(source.skipped))
