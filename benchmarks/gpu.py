@@ -52,7 +52,7 @@ class Sizes(NamedTuple):
 REAL = Sizes(
     ModelConfig(50_304, 1024, 768, 12, 12), 128, 16, 2_000_000, [(32, 2), (96, 2), (256, 4)], 400, 5
 )
-TOY = Sizes(ModelConfig(512, 128, 64, 2, 2), 16, 16, 100_000, [(4, 1), (32, 1)], 40, 1)
+TOY = Sizes(ModelConfig(512, 32, 64, 2, 2), 16, 16, 100_000, [(4, 1), (32, 1)], 40, 1)
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ VALIDATION_CHARS = 500_000
 VALIDATION_SHARE = 0.05
 MAX_VALIDATION_CHARS = 100_000_000
 USUAL_CHARS_PER_TOKEN = 4
-MARGIN = 1.1  # A sample for `max_tokens` is this much larger than it seems to need.
+MARGIN = 1.02  # A sample for `max_tokens` is this much larger than it seems to need.
 # Someone else's tokenizer may add a space to each text, or merge across our cuts.
 JOINED_CHARS = 100_000
 
@@ -82,12 +82,12 @@ def build(request: Request, folder: Path) -> None:
     for index, (name, weight, source) in enumerate(request.mixture):
         path, limit = folder / f"train-{index}.bin", weight * request.max_tokens
         held = 0 if request.validation else count_chars(validation[index][1])
-        chars = limit * MARGIN
+        chars = math.inf
         if limit < math.inf:
-            texts = unseen(samples[index]) or [""]
-            tokens = sum(map(len, writer(source).encode(texts)))
-            chars *= (count_chars(samples[index]) - held) / max(tokens, 1)
-        done = writer(source, scrub).write(path, source.pieces(chars + held), limit)
+            tokens = sum(map(len, writer(source).encode(unseen(samples[index]) or [""])))
+            ratio = (count_chars(samples[index]) - held) / max(tokens, 1)
+            chars = MARGIN * limit * ratio + held * min(1, ratio / USUAL_CHARS_PER_TOKEN)
+        done = writer(source, scrub).write(path, source.pieces(chars), limit)
         if not done.chars_kept:
             raise InputError(
                 f"{source.name}: no text is left to train on once validation text, and every copy "

@@ -8,6 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lab.data.formats import choose_field
 from lab.data.pieces import Piece, Shard, cut
 from lab.errors import InputError
@@ -25,11 +27,12 @@ def shards(name: str, field: str) -> list[Shard]:
         builder = _builder(name)
         info = builder.info
         field = choose_field(field, info.features.keys())
+        feature = info.features[field]
     except Exception as error:  # TFDS has no base class for its errors.
         raise InputError(f"tfds:{name}: {str(error).strip().splitlines()[0]}") from error
     if SPLIT not in info.splits:
         raise InputError(f"tfds:{name}: no {SPLIT} split, but only {', '.join(info.splits)}.")
-    if info.features[field].np_dtype is not object:
+    if feature.shape != () or np.dtype(feature.np_dtype).kind not in "OSU":
         raise InputError(f'tfds:{name}: "{field}" is not text. Name another in data.text_field.')
     random_access = info.file_format.value == "array_record"
     if not random_access and not importlib.util.find_spec("tensorflow"):

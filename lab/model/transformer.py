@@ -122,7 +122,7 @@ class Transformer(nn.Module):
         table = self.param(
             "embedding", named(nn.initializers.normal(1.0), ("vocab", "width")), shape
         )
-        x = spread(cast(Array, table)[tokens], "batch")
+        x = spread(spread(cast(Array, table), "vocab")[tokens], "batch")
         block = nn.remat(Block) if self.remat else Block
         for layer in range(config.depth):
             x = block(config, self.kernels, name=f"block_{layer}")(x)

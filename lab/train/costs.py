@@ -10,6 +10,7 @@ from lab.train.mesh import Layout
 # What a block keeps for its backward pass, in bytes for each token and unit of width.
 BLOCK_BYTES = 100
 WHOLE_BYTES = 20  # Of those, what tensor parallelism does not split.
+REMAT_BLOCKS = 4  # How many blocks' worth a compiler keeps at once, even when it recomputes them.
 SCORE_BYTES = 12  # For each pair of tokens and head, without flash attention.
 LOGIT_BYTES = 12
 # The share of the peak that matmuls reach, and what all else costs a token, as so many FLOPs.
@@ -37,18 +38,21 @@ def state_bytes(config: ModelConfig, layout: Layout) -> int:
 
 
 def step_bytes(
-    config: ModelConfig, layout: Layout, micro_batch: int, remat: bool, flash: bool, chunked: bool
+    config: ModelConfig, layout: Layout, micro_batch: int, remat: bool, flash: bool, on_cpu: bool
 ) -> int:
     """On one device, at the peak of a step."""
     weights, tokens = sum(weight_bytes(config, layout)), micro_batch * config.context
     block = config.width * (WHOLE_BYTES + (BLOCK_BYTES - WHOLE_BYTES) / layout.tensor)
     if not flash:
         block += SCORE_BYTES * config.context * math.ceil(config.heads / layout.tensor)
-    kept = 4 * config.width * config.depth + 2 * block if remat else config.depth * block
-    logits = min(tokens * config.vocab_size, CHUNK_LOGITS if chunked else math.inf)
+    blocks = min(config.depth, REMAT_BLOCKS) if remat else config.depth
+    kept = blocks * block + 4 * config.width * config.depth
+    logits = min(tokens * config.vocab_size, math.inf if on_cpu else CHUNK_LOGITS)
     head = 10 * config.vocab_size * config.width  # Whole, with its gradient.
     # Two sets of gradients and rounded weights, and later the gradients and Muon's iterations.
     passes = 2.5 * weights + tokens * kept + LOGIT_BYTES * logits + head
+    if on_cpu:  # Its compiler sums every gradient whole before it shards them.
+        passes += (layout.fsdp - 1) * weights
     return state_bytes(config, layout) + int(max(passes, 4 * weights))
 
 

@@ -73,7 +73,7 @@ def ways_to_run(
     flash = bool(flash_for(machine.platform, precision, config.head_dim, config.context))
     for remat, micro_batches in ((False, large), (True, sizes)):
         for size in micro_batches:
-            memory = costs.step_bytes(config, layout, size, remat, flash, chunked=not on_cpu)
+            memory = costs.step_bytes(config, layout, size, remat, flash, on_cpu)
             yield Placement(layout, size, steps, remat, memory)
 
 

@@ -39,8 +39,10 @@ def scalelab(monkeypatch, tmp_path):
 def start():
     """Starts the command in a process of its own."""
 
-    def start(*words, prefix=(), **options):
-        command = [*prefix, sys.executable, "-c", "from experiments.cli import app; app()", *words]
+    def start(*words, prefix=(), without=(), **options):
+        hide = f"import sys; sys.modules.update(dict.fromkeys({without}))"
+        program = f"{hide}; from experiments.cli import app; app()"
+        command = [*prefix, sys.executable, "-c", program, *words]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(list(map(str, command)), text=True, **pipes, **options)
 

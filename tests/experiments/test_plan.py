@@ -1,7 +1,11 @@
+import re
+
 import pytest
 
 from experiments.plan import make_plan
 from experiments.spec import load_spec
+from lab import files
+from tests.support import prose
 
 
 def test_the_quick_start_is_a_real_ladder_that_sees_no_text_twice(tmp_path):
@@ -70,3 +74,38 @@ def test_bad_input_ends_with_status_2_before_any_work(scalelab, spec, tmp_path, 
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == inputs
+
+
+def test_a_plan_for_another_machine_has_memory_disk_and_time(scalelab, spec, tmp_path):
+    settings = ["ladder.params=7B", "ladder.tokens=140B", "train.batch_size=4096"]
+    result = scalelab("sweep", spec, "--machine", "64xh100", *(f"--set={s}" for s in settings))
+    assert "On 64 × h100 on 8 hosts" in result.stdout
+    assert re.search(r"8×8×1 .* GB .* GB ", result.stdout)
+    assert re.search(r"Time: about .*days.\nDisk: .* GB", result.stdout)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_sweep_that_the_disk_cannot_hold_is_refused(scalelab, spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "free_bytes", lambda folder: 1000)
+    for words in ([], ["--dry-run"]):
+        result = scalelab("sweep", spec, *words)
+        assert result.exit_code == 2
+        assert "the disk is too full" in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_large_sweep_does_not_start_on_the_built_in_text(scalelab):
+    result = scalelab("sweep", "--set", "ladder.tokens=1B")
+    assert result.exit_code == 2
+    assert "Give text with --data" in result.stderr
+
+
+def test_prepare_needs_no_jax_and_leaves_the_sweep_nothing_to_tokenize(
+    start, scalelab, spec, tmp_path
+):
+    (text := tmp_path / "new.txt").write_text(prose(50_000, 5))
+    stdout, stderr = start("prepare", spec, "--data", text, without=["jax"]).communicate()
+    assert "Tokenizing" in stderr
+    result = scalelab("sweep", spec, "--data", text, "--dry-run")
+    assert result.stdout.startswith(stdout)
+    assert "Tokenizing" not in result.stderr

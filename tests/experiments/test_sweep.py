@@ -8,6 +8,7 @@ import optax
 import pandas as pd
 import pytest
 
+from analysis.table import read_table
 from experiments.plan import make_plan
 from experiments.spec import load_spec
 from experiments.sweep import run_sweep
@@ -164,3 +165,35 @@ def test_tensorboard_reads_the_log(finished):
         scalars = {event.step: event.value for event in events.Scalars(name)}
         assert scalars == pytest.approx({record["step"]: record[name] for record in records})
         assert len(scalars) == 8
+
+
+def test_a_mixture_has_a_loss_for_each_source_and_checkpoints_can_go_elsewhere(spec, tmp_path):
+    (tmp_path / "digits.txt").write_text(" ".join(map(str, range(100_000, 130_000))))
+    mixture = [
+        f'{{source="{spec.with_name("text.txt")}", weight=3}}',
+        f'{{source="{tmp_path}/digits.txt", name="count"}}',
+    ]
+    settings = [f"data.mixture=[{', '.join(mixture)}]", f"train.checkpoints={tmp_path}/arrays"]
+    runs, _ = sweep(spec, tmp_path / "out", *settings)
+    assert list(runs["loss"]) == pytest.approx(
+        list(0.75 * runs["loss_text"] + 0.25 * runs["loss_count"])
+    )
+    assert (runs["loss_text"] != runs["loss_count"]).all()
+    assert len(read_table(tmp_path / "out").runs) == 2
+    assert runs["checkpoint"].iloc[-1].startswith(f"{tmp_path}/arrays/")
+    assert load_model(runs["checkpoint"].iloc[-1]).config.width == 8
+    assert not list(tmp_path.glob("out/**/checksums.json"))
+
+
+def test_a_run_records_its_kernels_and_speed_and_keeps_to_its_disk(spec, out):
+    runs, plan = pd.read_csv(out / "runs.csv"), make_plan(load_spec(spec, None, LADDER), out)
+    assert set(runs["kernels"]) == {"cpu attention, cpu loss"}
+    speeds = runs["tokens"] / runs["device_seconds"]
+    assert list(runs["tokens_per_second"]) == pytest.approx(list(speeds), rel=0.05)
+    rates = runs["flops_with_attention"] / runs["device_seconds"]
+    assert list(runs["mfu"]) == pytest.approx(list(rates / plan.machine.peak_flops), rel=0.05)
+
+    folders = [path.parent for path in out.glob("units/**/checksums.json")]
+    assert len(folders) == len(plan.units) + len(plan.points)
+    sizes = [path.stat().st_size for f in folders for path in f.rglob("d/*")]
+    assert sum(sizes) == pytest.approx(plan.disk_bytes[0], rel=0.15)

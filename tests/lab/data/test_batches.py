@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,3 +49,26 @@ def test_validation_scores_each_token_once(length, context, size):
     batches = validation_batches(np.arange(length, dtype=np.uint16), context, size)
     scored = np.concatenate([batch.targets[batch.weights == 1] for batch in batches])
     assert list(scored) == list(range(1, length))
+
+
+@given(st.lists(st.floats(0.02, 1), min_size=1, max_size=5), st.integers(0, 10**9))
+def test_a_mixture_keeps_its_weights_and_repeats_nothing_early(weights, start):
+    shares = np.array(weights) / sum(weights)
+    tokens = [np.arange(100_001, dtype=np.uint32) + 10**6 * n for n in range(len(weights))]
+    parts = [Part(str(n), share, tokens[n]) for n, share in enumerate(shares)]
+    for first in (0, start):
+        rows = [training_batch(parts, 2, 500, 0, first + step).inputs[:, 0] for step in range(4)]
+        firsts = np.concatenate(rows)
+        assert np.bincount(firsts // 10**6) == pytest.approx(2000 * shares, abs=len(parts))
+        assert first or len(set(firsts)) == 2000
+
+
+def test_a_host_that_takes_some_rows_gets_those_of_the_whole_batch():
+    parts = [
+        Part("a", 0.3, np.arange(99, dtype="u2")),
+        Part("b", 0.7, np.arange(500, 900, dtype="u2")),
+    ]
+    rows = np.array([4, 5, 6, 7])
+    for step in range(9):
+        whole = training_batch(parts, 8, 8, 1, step).targets
+        assert np.array_equal(training_batch(parts, 8, 8, 1, step, rows).targets, whole[rows])

@@ -4,7 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
+import tokenizers
 
+from lab.data import store, tokenizer
+from lab.data.tokenizer import SentencePiece
 from lab.errors import InputError
 from tests.support import corpus_of, documents, prose, write_records
 
@@ -80,3 +84,65 @@ def test_skipped_files_are_named_on_every_run(tmp_path, caplog):
 def test_validation_text_cannot_be_all_of_the_text(text_file):
     with pytest.raises(InputError, match="no text is left to train on"):
         corpus_of(text_file, validation=text_file)
+
+
+def test_preparation_stops_at_max_tokens_and_reads_no_further(tmp_path):
+    for n, letter in enumerate("XYZ"):
+        path = write_records(
+            tmp_path / f"{n}.jsonl", [letter + prose(500, 999 * n + m) for m in range(400)]
+        )
+        path.write_text(path.read_text() + "a broken line, which is never reached\n")
+    corpus = corpus_of(tmp_path, max_tokens=60_000)
+    assert 59_000 < corpus.train[0].targets <= 60_000
+    text = corpus.tokenizer.decode(corpus.train[0].tokens)
+    counts = [text.count(letter) for letter in "XYZ"]
+    assert min(counts) > 0.8 * max(counts)
+
+
+def test_an_interrupted_preparation_goes_on_to_the_same_tokens(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "GROUP_CHARS", 3000)
+    monkeypatch.setattr(store, "GROUPS_BETWEEN_MARKS", 4)
+    texts, calls = [prose(700, seed) for seed in range(300)], []
+    unbroken = corpus_of(write_records(tmp_path / "a.jsonl", texts))
+    encode = SentencePiece.encode
+
+    def stop_once(self, texts):
+        calls.append(texts)
+        if len(calls) == 50:
+            raise KeyboardInterrupt
+        return encode(self, texts)
+
+    monkeypatch.setattr(SentencePiece, "encode", stop_once)
+    source = write_records(tmp_path / "b.jsonl", texts)
+    with pytest.raises(KeyboardInterrupt):
+        corpus_of(source)
+    before = len(calls)
+    assert corpus_of(source).digest == unbroken.digest
+    assert len(calls) - before < 30  # Of over 60.
+
+
+def test_an_existing_tokenizer_gives_its_own_tokens(tmp_path):
+    texts = [prose(9000, seed) + " <|endoftext|>" for seed in range(5)]
+    source = write_records(tmp_path / "text.jsonl", texts)
+    given = write_records(tmp_path / "dev.jsonl", ["other words"])
+    lines, prefix = prose(20_000).splitlines(), str(tmp_path / "theirs")
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines), model_prefix=prefix, vocab_size=200, minloglevel=2
+    )
+    unigram = sentencepiece.SentencePieceProcessor(f"{prefix}.model")
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    bpe.train_from_iterator(lines, 400, show_progress=False)
+    bpe.save(f"{prefix}.json")
+
+    peers = {".model": (unigram.encode, 2), ".json": (lambda text: bpe.encode(text).ids, 400)}
+    for suffix, (encode, end) in peers.items():
+        corpus = corpus_of(source, validation=given, tokenizer=tokenizer.load(prefix + suffix))
+        expected = [end] + [token for text in texts for token in [*encode(text), end]]
+        assert corpus.train[0].tokens.tolist() == expected
+
+
+@pytest.mark.external
+def test_a_tokenizer_comes_from_the_hub_by_name():
+    gpt2 = tokenizer.load("openai-community/gpt2")
+    assert gpt2.encode(["who are you?"])[0].tolist() == [8727, 389, 345, 30]
+    assert (gpt2.vocab_size, gpt2.end) == (50_257, 50_256)

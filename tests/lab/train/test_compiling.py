@@ -11,6 +11,7 @@ from lab.errors import InputError
 from lab.model import accelerator_kernels, checks
 from lab.model.accelerator_kernels import AcceleratorKernels
 from lab.model.config import ModelConfig, default_heads
+from lab.model.cpu_kernels import CpuKernels
 from lab.train import costs, machine
 from lab.train.compiling import compile_step, make_trainer, trusted_kernels
 from lab.train.mesh import Layout
@@ -111,3 +112,14 @@ def test_a_placement_splits_the_batch_evenly_over_devices_that_exist(name, size,
     else:
         assert here.hosts > 1
         assert batch_size % here.devices
+
+
+def test_remat_saves_memory_and_the_plan_allows_for_both_ways():
+    config, sizes = ModelConfig(512, 256, 32, 6, 2), []
+    for remat in (False, True):
+        placement = Placement(Layout(), 8, 1, remat)
+        trainer = make_trainer(config, Recipe(8), CpuKernels(), placement, jax.devices()[:1])
+        planned = costs.step_bytes(config, Layout(), 8, remat, flash=False, on_cpu=True)
+        assert trainer.program_bytes <= planned <= 3 * trainer.program_bytes
+        sizes.append(trainer.program_bytes)
+    assert sizes[1] < 0.7 * sizes[0]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import optax
@@ -42,3 +44,10 @@ def test_muon_takes_the_steps_of_optax(precision, tolerance):
     ours = last_update(muon(0.02, 0.1, CpuKernels(precision)))
     for one, other in zip(ours, last_update(late), strict=True):
         assert np.linalg.norm(one - other) < tolerance * np.linalg.norm(other)
+
+
+def test_the_cosine_schedule_is_that_of_optax_and_shares_no_trunk():
+    recipe, peer = replace(RECIPE, schedule="cosine"), optax.cosine_decay_schedule(1, 500, 0.1)
+    for step in (19, 100, 499):
+        assert recipe.rate_factor(step, 500) == pytest.approx(peer(step), rel=1e-5)
+    assert recipe.fork_step(500) == 0

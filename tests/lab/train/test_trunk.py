@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from lab import files
 from lab.data.batches import validation_batches
 from lab.errors import InputError, StoppedError
 from lab.model.config import ModelConfig
@@ -131,3 +132,22 @@ def test_a_line_that_a_kill_cut_short_is_mended(forked, tmp_path):
     log = logs.Log(tmp_path)
     assert [log.write(first), log.write(second)] == [False, True]
     assert logs.read(tmp_path) == [first, second]
+
+
+def test_a_cosine_schedule_trains_each_point_afresh(corpus, tmp_path):
+    unit = make_unit(corpus, tmp_path, (20, 30))
+    unit = replace(unit, recipe=replace(unit.recipe, schedule="cosine"))
+    assert unit.steps_left() == train(unit) == 20 + 30
+    assert unit.result(30).loss < unit.result(20).loss
+
+
+def test_training_goes_on_while_a_save_is_written(corpus, forked, tmp_path, monkeypatch):
+    unit, counter, seal = make_unit(corpus, tmp_path, (25,)), Counter(stop_after=25), files.seal
+
+    def seal_once_the_cooldown_is_over(folder):
+        assert counter.stop.wait(60)
+        seal(folder)
+
+    monkeypatch.setattr(files, "seal", seal_once_the_cooldown_is_over)
+    Run(unit, jax.devices()[:1], counter, threading.Event(), save_every=60).train()
+    assert unit.result(25).loss == forked.result(25).loss
