@@ -14,8 +14,11 @@ from numpy.typing import NDArray
 
 from lab.data.pieces import Piece
 
-MATCH_CHARS = 64  # A power of two: see _run_hashes.
-FILTER_BITS = 25
+MATCH_CHARS = 64  # A power of two: see _hashes.
+BLOCK_CHARS = MATCH_CHARS // 2
+FILTER_BITS = 26
+MULTIPLIER = 0x9E3779B97F4A7C15
+POWERS = np.array([pow(MULTIPLIER, n, 2**64) for n in range(BLOCK_CHARS)][::-1], np.uint64)
 
 
 def draw(pieces: Iterable[Piece], chars: float) -> tuple[list[tuple[int, Piece]], int]:
@@ -41,39 +44,48 @@ def draw(pieces: Iterable[Piece], chars: float) -> tuple[list[tuple[int, Piece]]
 
 
 class Scrubber:
-    """Removes validation text from training text."""
+    """Removes validation text from training text.
+
+    Every run holds a whole block that starts at a multiple of its own length. So only those blocks
+    are looked up, and runs only around the few that validation has.
+    """
 
     def __init__(self, validation: Sequence[Piece]) -> None:
         self._texts = {piece.text for piece in validation}
         characters = _characters(validation)
         ends = np.concatenate([[0], np.cumsum(characters == 0, dtype=np.int32)])
         in_one_document = ends[MATCH_CHARS:] == ends[:-MATCH_CHARS]
-        self._hashes = np.unique(_run_hashes(characters)[in_one_document])
-        # Nearly every run misses this table, which spares it the far slower search.
-        self._filter = np.zeros(1 << FILTER_BITS, bool)
-        self._filter[_slot(self._hashes)] = True
+        self._runs = np.unique(_hashes(characters, MATCH_CHARS)[in_one_document])
+        self._blocks = np.zeros(1 << FILTER_BITS, bool)
+        self._blocks[_slot(_hashes(characters, BLOCK_CHARS))] = True
 
     def __call__(self, pieces: Sequence[Piece]) -> list[Piece]:
         """What is left of consecutive pieces."""
         characters = _characters(pieces)
-        hashes = _run_hashes(characters)
-        suspects = np.flatnonzero(self._filter[_slot(hashes)])
-        nearest = np.searchsorted(self._hashes, hashes[suspects]).clip(max=len(self._hashes) - 1)
-        starts = suspects[self._hashes[nearest] == hashes[suspects]]
-        edges = np.zeros(len(characters) + 1, np.int8)
-        edges[starts] += 1
-        edges[starts + MATCH_CHARS] -= 1
-        copied = edges.cumsum(dtype=np.int8) > 0
+        starts = self._copies(characters)
+        copied = np.zeros(len(characters), bool)
+        copied[starts[:, None] + np.arange(MATCH_CHARS)] = True
 
         kept, start = [], 0
         for piece in pieces:
             span = slice(start, start + len(piece.text))
             start = span.stop + piece.ends_document
-            text = "" if piece.text in self._texts else piece.text
-            if text and len(starts) and copied[span].any():
+            if piece.text in self._texts:
+                piece = Piece("", piece.ends_document)
+            elif len(starts) and copied[span].any():
                 text = characters[span][~copied[span]].tobytes().decode("utf-32-le")
-            kept.append(Piece(text, piece.ends_document))
+                piece = Piece(text, piece.ends_document)
+            kept.append(piece)
         return kept
+
+    def _copies(self, characters: NDArray[np.uint32]) -> NDArray[np.intp]:
+        """Where the runs start that validation has."""
+        blocks = characters[: len(characters) // BLOCK_CHARS * BLOCK_CHARS].reshape(-1, BLOCK_CHARS)
+        suspects = np.flatnonzero(self._blocks[_slot(np.einsum("bc,c->b", blocks, POWERS))])
+        around = BLOCK_CHARS * suspects[:, None] + np.arange(1 - BLOCK_CHARS, MATCH_CHARS)
+        hashes, starts = _hashes(characters.take(around, mode="clip"), MATCH_CHARS), around[:, :BLOCK_CHARS]
+        found = self._runs.searchsorted(hashes, "right") > self._runs.searchsorted(hashes)
+        return starts[found & (starts >= 0) & (starts + MATCH_CHARS <= len(characters))]
 
 
 def _characters(pieces: Sequence[Piece]) -> NDArray[np.uint32]:
@@ -81,14 +93,12 @@ def _characters(pieces: Sequence[Piece]) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le"), np.uint32)
 
 
-def _run_hashes(characters: NDArray[np.uint32]) -> NDArray[np.uint64]:
-    """A hash of the `MATCH_CHARS` characters from each position, built by doubling the run."""
-    hashes = characters.astype(np.uint64)
-    run, multiplier = 1, 0x9E3779B97F4A7C15
-    while run < MATCH_CHARS:
-        doubled = hashes[:-run] * np.uint64(multiplier)
-        doubled += hashes[run:]
-        hashes, run, multiplier = doubled, 2 * run, multiplier**2 % 2**64
+def _hashes(characters: NDArray[np.uint32], length: int) -> NDArray[np.uint64]:
+    """A polynomial hash of `length` characters from each position, built by doubling the run."""
+    hashes, run = characters.astype(np.uint64), 1
+    while run < length:
+        hashes = hashes[..., :-run] * np.uint64(pow(MULTIPLIER, run, 2**64)) + hashes[..., run:]
+        run *= 2
     return hashes
 
 
