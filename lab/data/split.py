@@ -83,7 +83,10 @@ class Scrubber:
         blocks = characters[: len(characters) // BLOCK_CHARS * BLOCK_CHARS].reshape(-1, BLOCK_CHARS)
         suspects = np.flatnonzero(self._blocks[_slot(np.einsum("bc,c->b", blocks, POWERS))])
         around = BLOCK_CHARS * suspects[:, None] + np.arange(1 - BLOCK_CHARS, MATCH_CHARS)
-        hashes, starts = _hashes(characters.take(around, mode="clip"), MATCH_CHARS), around[:, :BLOCK_CHARS]
+        hashes, starts = (
+            _hashes(characters.take(around, mode="clip"), MATCH_CHARS),
+            around[:, :BLOCK_CHARS],
+        )
         found = self._runs.searchsorted(hashes, "right") > self._runs.searchsorted(hashes)
         return starts[found & (starts >= 0) & (starts + MATCH_CHARS <= len(characters))]
 

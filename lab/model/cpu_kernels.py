@@ -39,7 +39,10 @@ class CpuKernels(Kernels):
 
     def attention(self, query: Array, key: Array, value: Array, window: int | None) -> Array:
         key, value = (repeat_heads(x, query.shape[1]) for x in (key, value))
-        return _attention(self, window, query * query.shape[-1] ** -0.5, key, value)
+        # Heads join the batch: XLA sums an array that has an axis of one many times more slowly.
+        inputs = query * query.shape[-1] ** -0.5, key, value
+        stacks = (x.reshape(-1, *x.shape[2:]) for x in inputs)
+        return _attention(self, window, *stacks).reshape(query.shape)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         losses = _cross_entropy(logits.reshape(-1, logits.shape[-1]), targets.ravel())
@@ -73,12 +76,12 @@ def _attention(
 def _attention_forward(
     kernels: CpuKernels, window: int | None, query: Array, key: Array, value: Array
 ) -> tuple[Array, Saved]:
-    scores = kernels.einsum("bhtd,bhsd->bhts", query, key)
+    scores = kernels.einsum("btd,bsd->bts", query, key)
     scores = jnp.where(visible(query.shape[-2], window), scores, -jnp.inf)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True)).astype(kernels.precision)
     # A column of ones makes the matmul sum the weights too, so only its small result is divided.
-    value = jnp.pad(value, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
-    mixed = kernels.einsum("bhts,bhsd->bhtd", weights, value)
+    value = jnp.pad(value, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+    mixed = kernels.einsum("bts,bsd->btd", weights, value)
     total = mixed[..., -1:]
     output = mixed[..., :-1] / total
     return output, (query, key, value, weights, total, output)
@@ -89,12 +92,12 @@ def _attention_backward(kernels: CpuKernels, _: int | None, saved: Saved, grad: 
     grad = grad / total
     # The gradient of the total rides through the same column of ones.
     grad_mixed = jnp.concatenate([grad, -(grad * output).sum(-1, keepdims=True)], -1)
-    grad_scores = weights * kernels.einsum("bhtd,bhsd->bhts", grad_mixed, value)
+    grad_scores = weights * kernels.einsum("btd,bsd->bts", grad_mixed, value)
     # The last two come out transposed, so that no time × time array has to be.
     return (
-        kernels.einsum("bhts,bhsd->bhtd", grad_scores, key),
-        kernels.einsum("bhdt,bhts->bhds", kernels.transposed(query), grad_scores).mT,
-        kernels.einsum("bhdt,bhts->bhds", kernels.transposed(grad), weights).mT,
+        kernels.einsum("bts,bsd->btd", grad_scores, key),
+        kernels.einsum("bdt,bts->bds", kernels.transposed(query), grad_scores).mT,
+        kernels.einsum("bdt,bts->bds", kernels.transposed(grad), weights).mT,
     )
 
 

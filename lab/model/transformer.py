@@ -23,7 +23,8 @@ MAX_SCORE = 8.0  # Of attention, for every size of head, so that narrow heads ar
 
 def normalize(x: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
     """Scale to a root mean square of one (RMSNorm, Zhang and Sennrich 2019)."""
-    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6)
+    rows = x.reshape(-1, x.shape[-1])  # With one head, XLA would sum this slowly on a CPU.
+    return (rows * jax.lax.rsqrt(jnp.square(rows).mean(-1, keepdims=True) + 1e-6)).reshape(x.shape)
 
 
 def rotate(x: Float[Array, "batch head time dim"]) -> Float[Array, "batch head time dim"]:
