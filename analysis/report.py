@@ -40,6 +40,7 @@ def of_sweep(sweep: Sweep) -> dict[str, bytes]:
         notes=sweep.notes,
         ladder=sweep.ladder,
         runs=records(runs),
+        sources=[name.removeprefix("loss_") for name in runs.filter(regex="^loss_").columns],
         forecasts=forecasts,
         largest=max(forecasts, key=lambda point: point["flops"], default=None),
     )

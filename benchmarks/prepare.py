@@ -26,7 +26,7 @@ from lab.data import formats
 from lab.data.pieces import groups
 
 FILE_CHARS = 25_000_000
-SWAPS = ("bv", "fp", "gk", "mw", "cd", "jx")  # Rare letters, so that the text keeps its kind.
+SWAPS = (b"bv", b"fp", b"gk", b"mw", b"cd", b"jx")  # Rare letters: the text keeps its kind.
 
 
 def write_text(folder: Path, megabytes: int) -> list[Path]:
@@ -35,11 +35,11 @@ def write_text(folder: Path, megabytes: int) -> list[Path]:
     for number, path in enumerate(paths):
         copy, book = divmod(number, len(books))
         pairs = [pair for bit, pair in enumerate(SWAPS) if copy >> bit & 1]
-        swap = str.maketrans("".join(pairs), "".join(pair[::-1] for pair in pairs))
+        swap = bytes.maketrans(b"".join(pairs), b"".join(pair[::-1] for pair in pairs))
         with gzip.open(books[book], "rt", encoding="utf-8") as file:
             lines = [line for record in file for line in json.loads(record)["text"].split("\n")]
         random.Random(number).shuffle(lines)
-        text = "\n".join(lines)[:FILE_CHARS].translate(swap)
+        text = "\n".join(lines)[:FILE_CHARS].encode().translate(swap).decode()
         documents = (text[start : start + 5000] for start in range(0, len(text), 5000))
         path.write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
     return paths

@@ -5,13 +5,14 @@ gains or biases. Every layer that writes to the residual stream or the logits st
 Weights name their axes, and `lab.model.sharding` decides how each name is sharded.
 """
 
+from collections.abc import Callable
 from typing import cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from lab.model.config import EXPANSION, ModelConfig
 from lab.model.kernels import Kernels
@@ -19,6 +20,8 @@ from lab.model.sharding import spread
 
 ROTARY_BASE = 10_000.0
 MAX_SCORE = 8.0  # Of attention, for every size of head, so that narrow heads are as sharp as wide.
+UNIFORM = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
+ZEROS = nn.initializers.zeros
 
 
 def normalize(x: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
@@ -36,29 +39,30 @@ def rotate(x: Float[Array, "batch head time dim"]) -> Float[Array, "batch head t
     return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
 
 
+def slow_half(dim: int) -> Bool[np.ndarray, " dim"]:
+    """The features of a head that turn slowly with position."""
+    return np.tile(np.arange(dim // 2) >= dim // 4, 2)
+
+
 def offset(key: Float[Array, "batch head time dim"]) -> Float[Array, "batch head time dim"]:
     """Take the slowly turning half of each key from the token before (as in modded-nanogpt).
 
     One head can then look up what followed an earlier token. Otherwise that takes two layers, which
     learn it abruptly at some size (Olsson et al. 2022), and no law forecasts across that step.
     """
-    pairs = key.shape[-1] // 2
-    slow = np.tile(np.arange(pairs) >= pairs // 2, 2)
-    return jnp.where(slow, jnp.pad(key, [(0, 0), (0, 0), (1, 0), (0, 0)])[:, :, :-1], key)
+    earlier = jnp.pad(key, [(0, 0), (0, 0), (1, 0), (0, 0)])[:, :, :-1]
+    return jnp.where(slow_half(key.shape[-1]), earlier, key)
 
 
 class Linear(nn.Module):
     features: int
     axes: tuple[str, str]
     kernels: Kernels
-    zero: bool = False
+    start: Callable[..., Array] = UNIFORM
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch time input"]) -> Float[Array, "batch time output"]:
-        uniform = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
-        init = nn.with_logical_partitioning(
-            nn.initializers.zeros if self.zero else uniform, self.axes
-        )
+        init = nn.with_logical_partitioning(self.start, self.axes)
         weight = self.param("weight", init, (x.shape[-1], self.features))
         return spread(self.kernels.matmul(x, cast(Array, weight)), "batch", "time", self.axes[1])
 
@@ -66,22 +70,34 @@ class Linear(nn.Module):
 class Attention(nn.Module):
     config: ModelConfig
     kernels: Kernels
+    primed: bool
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch time width"]) -> Float[Array, "batch time width"]:
         config, (batch, time, width) = self.config, x.shape
+        dim = config.head_dim
 
-        def heads(name: str, count: int) -> Float[Array, "batch head time dim"]:
-            project = Linear(count * config.head_dim, ("width", "heads"), self.kernels, name=name)
-            return project(x).reshape(batch, time, count, -1).swapaxes(1, 2)
+        def heads(name: str, count: int, start: Callable[..., Array] = UNIFORM) -> Array:
+            projected = Linear(count * dim, ("width", "heads"), self.kernels, start, name=name)(x)
+            return projected.reshape(batch, time, count, dim).swapaxes(1, 2)
 
-        query = rotate(normalize(heads("query", config.heads))) * (
-            MAX_SCORE * config.head_dim**-0.5
-        )
-        key = offset(rotate(normalize(heads("key", config.key_heads))))
-        mixed = self.kernels.attention(query, key, heads("value", config.key_heads), config.window)
-        mixed = mixed.swapaxes(1, 2).reshape(x.shape)
-        return Linear(width, ("heads", "width"), self.kernels, zero=True, name="out")(mixed)
+        query = rotate(normalize(heads("query", config.heads))) * (MAX_SCORE * dim**-0.5)
+        key = heads("key", config.key_heads, self.matching_keys if self.primed else UNIFORM)
+        key, value = offset(rotate(normalize(key))), heads("value", config.key_heads)
+        mixed = self.kernels.attention(query, key, value, config.window)
+        out = Linear(width, ("heads", "width"), self.kernels, ZEROS, name="out")
+        return out(mixed.swapaxes(1, 2).reshape(x.shape))
+
+    @nn.nowrap
+    def matching_keys(self, rng: Array, shape: tuple[int, int]) -> Float[Array, "width keys"]:
+        """First weights whose offset half is the queries', so that heads look up from the start.
+
+        Left to chance, some seeds are slow to learn that, which on source code costs up to 7%.
+        """
+        count, dim = self.config.key_heads, self.config.head_dim
+        queries = nn.unbox(self.variables["params"]["query"]["weight"])
+        first_of_each_group = queries.reshape(shape[0], count, -1)[..., :dim].reshape(shape)
+        return jnp.where(np.tile(slow_half(dim), count), first_of_each_group, UNIFORM(rng, shape))
 
 
 class FeedForward(nn.Module):
@@ -93,16 +109,18 @@ class FeedForward(nn.Module):
         width = self.config.width
         hidden = Linear(EXPANSION * width, ("width", "hidden"), self.kernels, name="up")(x)
         hidden = jnp.square(nn.relu(hidden))
-        return Linear(width, ("hidden", "width"), self.kernels, zero=True, name="down")(hidden)
+        return Linear(width, ("hidden", "width"), self.kernels, ZEROS, name="down")(hidden)
 
 
 class Block(nn.Module):
     config: ModelConfig
     kernels: Kernels
+    layer: int
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch time width"]) -> Float[Array, "batch time width"]:
-        x = x + Attention(self.config, self.kernels, name="attention")(normalize(x))
+        last = self.layer == self.config.depth - 1
+        x = x + Attention(self.config, self.kernels, primed=last, name="attention")(normalize(x))
         return x + FeedForward(self.config, self.kernels, name="feed_forward")(normalize(x))
 
 
@@ -126,8 +144,8 @@ class Transformer(nn.Module):
         x = spread(spread(cast(Array, table), "vocab")[tokens], "batch")
         block = nn.remat(Block) if self.remat else Block
         for layer in range(config.depth):
-            x = block(config, self.kernels, name=f"block_{layer}")(x)
-        head = self.param("head", named(nn.initializers.zeros, ("width", "vocab")), shape[::-1])
+            x = block(config, self.kernels, layer, name=f"block_{layer}")(x)
+        head = self.param("head", named(ZEROS, ("width", "vocab")), shape[::-1])
         return normalize(x), cast(Array, head)
 
     @nn.nowrap

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from lab.model.config import HEAD_DIM, ModelConfig, default_heads
 from lab.model.cpu_kernels import CpuKernels
+from lab.model.kernels import Kernels
 from lab.model.transformer import Transformer, rotate
 
 CONFIG = ModelConfig(vocab_size=50, context=12, width=16, depth=2, heads=2)
@@ -77,3 +78,19 @@ def test_any_even_width_has_heads(half):
     heads = default_heads(2 * half)
     assert half % heads == 0
     assert 2 * half // heads <= HEAD_DIM
+
+
+@pytest.mark.parametrize("kv_heads", [None, 1])
+def test_a_new_model_s_last_layer_attends_to_what_followed_the_same_token(kv_heads):
+    scores = []
+
+    class Spy(Kernels):
+        def attention(self, query, key, value, window):
+            scores.append(key[0, 0] @ query[0, 0, -1])
+            return super().attention(query, key, value, window)
+
+    model = Transformer(ModelConfig(50, 21, 256, 2, 2, kv_heads), Spy())
+    model.logits(
+        nn.unbox(jax.jit(model.new_params)(jax.random.key(0))), np.array([[*range(20), 7]])
+    )
+    assert scores[-1].argmax() == 8
