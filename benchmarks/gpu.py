@@ -43,16 +43,20 @@ class Sizes(NamedTuple):
     model: ModelConfig
     batch_size: int
     peer_batch_size: int  # The plain step holds every score and logit at once.
-    text_tokens: int
     rungs: list[tuple[int, int]]
     steps: int
     rounds: int
 
 
 REAL = Sizes(
-    ModelConfig(50_304, 1024, 768, 12, 12), 128, 16, 2_000_000, [(32, 2), (96, 2), (256, 4)], 400, 5
+    model=ModelConfig(vocab_size=50_304, context=1024, width=768, depth=12, heads=12),
+    batch_size=128,
+    peer_batch_size=16,
+    rungs=[(32, 2), (64, 2), (256, 4)],
+    steps=600,
+    rounds=5,
 )
-TOY = Sizes(ModelConfig(512, 32, 64, 2, 2), 16, 16, 100_000, [(4, 1), (32, 1)], 40, 1)
+TOY = Sizes(ModelConfig(512, 32, 64, 2, 2), 16, 16, [(4, 1), (32, 1)], steps=40, rounds=1)
 
 
 def main() -> None:
@@ -116,7 +120,7 @@ def check_step(
 def ladder(sizes: Sizes) -> Iterator[Finding]:
     """On the source of Python's own library, which is at hand wherever Python is."""
     text = sources.find(str(Path(sysconfig.get_path("stdlib"), "*.py")))
-    corpus = prepare(Request([Ingredient("python", 1, text)], 1024, max_tokens=sizes.text_tokens))
+    corpus = prepare(Request([Ingredient("python", 1, text)], 1024))
     here, recipe = machine.detect(), Recipe(16)
     with tempfile.TemporaryDirectory() as folder:
         units = []

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from analysis.counts import parse_count
 from lab.data.sources import BUILT_IN
 from lab.data.tokenizer import MAX_VOCAB, MIN_VOCAB
+from lab.files import is_url
 
 BUILT_IN_SPECS = Path(__file__).parent / "specs"
 QUICK_START = "quickstart"
@@ -24,7 +25,10 @@ Count = Annotated[int, BeforeValidator(lambda value: parse_count(str(value))), F
 Positive = Annotated[Count, Field(ge=1, le=65_536)]
 Tokens = Annotated[Count, Field(ge=1, le=10**15)]
 Params = Annotated[Count, Field(ge=1000, le=3 * 10**12)]
-Flops = Annotated[float, BeforeValidator(lambda value: float(parse_count(str(value))))]
+Ratio = Annotated[float, Field(gt=0, le=1e9)]
+Flops = Annotated[
+    float, BeforeValidator(lambda value: float(parse_count(str(value)))), Field(ge=1e6, le=1e30)
+]
 LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 SHORT = Field(min_length=1, max_length=100)
 
@@ -82,10 +86,8 @@ class Model(Table):
 
 class Budgets(Table):
     tokens: Annotated[list[Tokens], LISTED, SHORT] | None = None
-    tokens_per_param: (
-        Annotated[list[Annotated[float, Field(gt=0, le=1e9)]], LISTED, SHORT] | None
-    ) = None
-    flops: Annotated[list[Annotated[Flops, Field(ge=1e6, le=1e30)]], LISTED, SHORT] | None = None
+    tokens_per_param: Annotated[list[Ratio], LISTED, SHORT] | None = None
+    flops: Annotated[list[Flops], LISTED, SHORT] | None = None
 
     @property
     def has_budgets(self) -> bool:
@@ -149,6 +151,13 @@ class Train(Table):
     precision: Literal["float32", "bfloat16"] | None = None
     save_every: NonNegativeFloat = 60.0
     checkpoints: Annotated[str, Field(min_length=1)] | None = None
+
+    @pydantic.field_validator("checkpoints")
+    @classmethod
+    def _orbax_takes_it(cls, path: str | None) -> str | None:
+        if path and is_url(path) and not path.startswith("gs://"):
+            raise ValueError("Orbax writes to folders and to gs:// alone. Mount other buckets")
+        return path
 
 
 class Mesh(Table):

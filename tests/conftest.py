@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Tests mostly wait for LLVM.
 for launcher in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
     os.environ.pop(launcher, None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import re
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,6 @@ from lab.errors import InputError
 READ_CHARS = 1 << 20
 MAX_LINE_CHARS = 1 << 28  # A line of JSON is held in memory whole.
 PARQUET_ROWS = 64
-SURROGATE = re.compile(r"\\u[dD]")
 COMPRESSED = (".gz", ".zst", ".zstd")
 
 
@@ -112,7 +110,7 @@ def _text_of(line: str, field: str) -> str:
     if not isinstance(text := record[key], str):
         raise ValueError(f'"{key}" is {json.dumps(text)[:40]}, but must be a string.')
     # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
-    return text.encode(errors="replace").decode() if SURROGATE.search(line) else text
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _starts_with_a_record(path: Path, field: str) -> bool:

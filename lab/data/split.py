@@ -55,16 +55,20 @@ class Scrubber:
         characters = _characters(validation)
         ends = np.concatenate([[0], np.cumsum(characters == 0, dtype=np.int32)])
         in_one_document = ends[MATCH_CHARS:] == ends[:-MATCH_CHARS]
-        self._runs = np.unique(_hashes(characters, MATCH_CHARS)[in_one_document])
-        self._blocks = np.zeros(1 << FILTER_BITS, bool)
-        self._blocks[_slot(_hashes(characters, BLOCK_CHARS))] = True
+        self._runs = np.sort(_hashes(characters, MATCH_CHARS)[in_one_document])
+        # Nearly every hash misses this table, which spares it the far slower search.
+        self._filter = np.zeros(1 << FILTER_BITS, bool)
+        self._filter[_slot(self._runs)] = self._filter[_slot(_hashes(characters, BLOCK_CHARS))] = (
+            True
+        )
 
     def __call__(self, pieces: Sequence[Piece]) -> list[Piece]:
         """What is left of consecutive pieces."""
         characters = _characters(pieces)
         starts = self._copies(characters)
         copied = np.zeros(len(characters), bool)
-        copied[starts[:, None] + np.arange(MATCH_CHARS)] = True
+        for offset in range(MATCH_CHARS):
+            copied[starts + offset] = True
 
         kept, start = [], 0
         for piece in pieces:
@@ -81,14 +85,14 @@ class Scrubber:
     def _copies(self, characters: NDArray[np.uint32]) -> NDArray[np.intp]:
         """Where the runs start that validation has."""
         blocks = characters[: len(characters) // BLOCK_CHARS * BLOCK_CHARS].reshape(-1, BLOCK_CHARS)
-        suspects = np.flatnonzero(self._blocks[_slot(np.einsum("bc,c->b", blocks, POWERS))])
+        suspects = np.flatnonzero(self._filter[_slot(np.einsum("bc,c->b", blocks, POWERS))])
         around = BLOCK_CHARS * suspects[:, None] + np.arange(1 - BLOCK_CHARS, MATCH_CHARS)
-        hashes, starts = (
-            _hashes(characters.take(around, mode="clip"), MATCH_CHARS),
-            around[:, :BLOCK_CHARS],
-        )
-        found = self._runs.searchsorted(hashes, "right") > self._runs.searchsorted(hashes)
-        return starts[found & (starts >= 0) & (starts + MATCH_CHARS <= len(characters))]
+        starts = around[:, :BLOCK_CHARS]
+        hashes = _hashes(characters.take(around, mode="clip"), MATCH_CHARS)
+        inside = (starts >= 0) & (starts + MATCH_CHARS <= len(characters))
+        likely = inside & self._filter[_slot(hashes)]
+        starts, hashes = starts[likely], hashes[likely]
+        return starts[self._runs.searchsorted(hashes, "right") > self._runs.searchsorted(hashes)]
 
 
 def _characters(pieces: Sequence[Piece]) -> NDArray[np.uint32]:

@@ -115,7 +115,7 @@ def _chunked_loss_forward(
         padding = [(0, -tokens % count)] + [(0, 0)] * (rows.ndim - 1)
         return jnp.pad(rows, padding).reshape(count, -1, *array.shape[2:])
 
-    def add(head_grad: Array, chunk: list[Array]) -> tuple[Array, tuple[Array, Array]]:
+    def add(head_grad: Array, chunk: list[Array]) -> tuple[Array, Any]:
         rows, *labels = chunk
         whole = jax.value_and_grad(partial(Kernels.loss, kernels), (0, 1))
         loss, (rows_grad, more) = whole(rows, head, *labels)

@@ -15,7 +15,12 @@ BATCH_AXES = ("data", "fsdp")
 Rules = Mapping[str, tuple[str, ...]]
 TENSOR: Rules = {"heads": ("tensor",), "hidden": ("tensor",), "vocab": ("tensor",)}
 WEIGHTS: Rules = {**TENSOR, "width": ("fsdp",)}
-ACTIVATIONS: Rules = {**TENSOR, "batch": BATCH_AXES, "scored": ("tensor",), "stack": ("fsdp",)}
+ACTIVATIONS: Rules = {
+    **TENSOR,
+    "batch": BATCH_AXES,
+    "scored": ("tensor",),
+    "stack": ("fsdp", "data"),
+}
 
 
 def partition(

@@ -10,7 +10,7 @@ from lab.train.mesh import Layout
 # What a block keeps for its backward pass, in bytes for each token and unit of width.
 BLOCK_BYTES = 100
 WHOLE_BYTES = 20  # Of those, what tensor parallelism does not split.
-REMAT_BLOCKS = 4  # How many blocks' worth a compiler keeps at once, even when it recomputes them.
+REMAT_BLOCKS = 3  # With rematerialization: the block at work, its gradients, and one to spare.
 SCORE_BYTES = 12  # For each pair of tokens and head, without flash attention.
 LOGIT_BYTES = 12
 # The share of the peak that matmuls reach, and what all else costs a token, as so many FLOPs.

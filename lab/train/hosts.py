@@ -41,11 +41,14 @@ def join(coordinator: str | None = None, count: int | None = None, index: int | 
         raise InputError(
             f"--coordinator {coordinator}: give an address and a port, as 10.0.0.1:8476."
         )
+    # JAX gives each process a GPU of its own under Slurm and Open MPI 4, but misses Open MPI 5.
+    card = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK")
     try:
         jax.distributed.initialize(
             coordinator,
             count,
             index,
+            local_device_ids=int(card) if card else None,
             # Otherwise it listens on every interface.
             coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
             **TIMEOUTS,

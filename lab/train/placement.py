@@ -22,13 +22,13 @@ class Pace(NamedTuple):
     step_flops: float  # A device with less than this spends too long waiting for the others.
     dispatch_flops: float  # About a second on a device: progress and Ctrl-C wait for a dispatch.
     dispatch_steps: int
-    least_tokens: int  # A smaller micro-batch costs more than computing each block twice.
 
 
-CPU = Pace(2.5e9, 2e11, 16, 1)  # Much longer queues of collectives deadlock on CPU devices.
-ACCELERATOR = Pace(1e13, 2e14, 64, 4096)
+CPU = Pace(2.5e9, 2e11, 16)  # Much longer queues of collectives deadlock on CPU devices.
+ACCELERATOR = Pace(1e13, 2e14, 64)
 CACHE_TOKENS = 256  # Their activations fit in a core's second-level cache.
 ACCELERATOR_TOKENS = 65_536  # More at a time are no faster.
+REMAT_TOKENS = 4096  # Fewer at a time cost more than computing each block twice.
 
 
 class Placement(NamedTuple):
@@ -66,12 +66,13 @@ def ways_to_run(
     cached = on_cpu and layout.size == layout.data
     tokens = max(CACHE_TOKENS, 2 * config.width) if cached else ACCELERATOR_TOKENS
     sizes = _divisors(batch_size // layout.batch_ways, tokens / config.context)[::-1]
-    large = [size for size in sizes if size * config.context >= pace.least_tokens] or sizes[:1]
+    large = [size for size in sizes if size * config.context >= REMAT_TOKENS] or sizes[:1]
 
     steps = int(pace.dispatch_flops * layout.size / _step_flops(config, batch_size))
     steps = min(max(steps, 1), pace.dispatch_steps)
     flash = bool(flash_for(machine.platform, precision, config.head_dim, config.context))
-    for remat, micro_batches in ((False, large), (True, sizes)):
+    # The CPU's compiler merges a recomputation with its original, and so saves nothing by it.
+    for remat, micro_batches in [(False, sizes)] if on_cpu else [(False, large), (True, sizes)]:
         for size in micro_batches:
             memory = costs.step_bytes(config, layout, size, remat, flash, on_cpu)
             yield Placement(layout, size, steps, remat, memory)

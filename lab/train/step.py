@@ -18,8 +18,6 @@ from lab.train.mesh import shard_like
 
 # From params, inputs, targets and weights to the weighted sum of the targets' losses.
 Loss = Callable[[PyTree, Array, Array, Array], Float[Array, ""]]
-# Otherwise the compiler starts each recomputation at once, and rematerialization saves nothing.
-CPU_OPTIONS: dict[str, str | bool] = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
 class State(NamedTuple):
@@ -86,8 +84,7 @@ class Trainer:
 
     @cached_property
     def program(self) -> jax.stages.Compiled:
-        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
-        return self.trace().lower().compile(CPU_OPTIONS if on_cpu else None)
+        return self.trace().lower().compile()
 
     @property
     def program_bytes(self) -> int:

@@ -41,6 +41,7 @@ def test_a_spec_that_is_written_out_reads_back_the_same(tmp_path):
         ('ladder.tokens = ["lots"]', 'ladder.tokens[0]: "lots" is not a whole count'),
         ("train.learning_rate = nan", "train.learning_rate is nan"),
         ("data.vocab_size = 1e9", "less than or equal to 1000000"),
+        ('train.checkpoints = "s3://a/b"', "gs:// alone"),
         ("[data\n", "line 1"),
     ],
 )

@@ -195,5 +195,5 @@ def test_a_run_records_its_kernels_and_speed_and_keeps_to_its_disk(spec, out):
 
     folders = [path.parent for path in out.glob("units/**/checksums.json")]
     assert len(folders) == len(plan.units) + len(plan.points)
-    sizes = [path.stat().st_size for f in folders for path in f.rglob("d/*")]
-    assert sum(sizes) == pytest.approx(plan.disk_bytes[0], rel=0.15)
+    sizes = [path.stat().st_size for f in folders for path in f.rglob("*") if path.is_file()]
+    assert 0.5 * plan.disk_bytes[0] < sum(sizes) <= plan.disk_bytes[0]

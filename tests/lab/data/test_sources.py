@@ -77,3 +77,8 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, message):
 
 def test_the_built_in_text_has_every_address():
     assert len(sources.find(sources.BUILT_IN).shards) == 249
+
+
+def test_half_of_a_surrogate_pair_becomes_a_question_mark(tmp_path):
+    (tmp_path / "a.jsonl").write_text(r'{"text": "a\uD83D b\ud83d\ude00"}')
+    assert read(tmp_path) == ["a? b😀"]

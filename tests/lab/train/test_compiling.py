@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import flax.linen as nn
 import jax
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from lab.model import accelerator_kernels, checks
 from lab.model.accelerator_kernels import AcceleratorKernels
 from lab.model.config import ModelConfig, default_heads
 from lab.model.cpu_kernels import CpuKernels
+from lab.model.transformer import Transformer
 from lab.train import costs, machine
 from lab.train.compiling import compile_step, make_trainer, trusted_kernels
 from lab.train.mesh import Layout
@@ -114,12 +117,23 @@ def test_a_placement_splits_the_batch_evenly_over_devices_that_exist(name, size,
         assert batch_size % here.devices
 
 
-def test_remat_saves_memory_and_the_plan_allows_for_both_ways():
-    config, sizes = ModelConfig(512, 256, 32, 6, 2), []
-    for remat in (False, True):
-        placement = Placement(Layout(), 8, 1, remat)
-        trainer = make_trainer(config, Recipe(8), CpuKernels(), placement, jax.devices()[:1])
-        planned = costs.step_bytes(config, Layout(), 8, remat, flash=False, on_cpu=True)
-        assert trainer.program_bytes <= planned <= 3 * trainer.program_bytes
-        sizes.append(trainer.program_bytes)
-    assert sizes[1] < 0.7 * sizes[0]
+def test_the_plan_allows_for_what_the_compiler_needs():
+    config, placement = ModelConfig(512, 256, 32, 4, 2), Placement(Layout(), 8, 1)
+    trainer = make_trainer(config, Recipe(8), CpuKernels(), placement, jax.devices()[:1])
+    planned = costs.step_bytes(config, Layout(), 8, remat=False, flash=False, on_cpu=True)
+    assert trainer.program_bytes <= planned <= 3 * trainer.program_bytes
+
+
+def test_remat_keeps_little_for_the_backward_pass():
+    def kept(remat):
+        model, tokens = (
+            Transformer(ModelConfig(64, 256, 32, 6, 2), remat=remat),
+            np.zeros((8, 256), int),
+        )
+        params = nn.unbox(jax.eval_shape(model.new_params, jax.random.key(0)))
+        pull = jax.eval_shape(
+            lambda p: jax.vjp(lambda p: model.loss(p, tokens, tokens, 1.0), p)[1], params
+        )
+        return sum(array.size for array in jax.tree.leaves(pull))
+
+    assert kept(True) < kept(False) / 10

@@ -49,5 +49,5 @@ def test_muon_takes_the_steps_of_optax(precision, tolerance):
 def test_the_cosine_schedule_is_that_of_optax_and_shares_no_trunk():
     recipe, peer = replace(RECIPE, schedule="cosine"), optax.cosine_decay_schedule(1, 500, 0.1)
     for step in (19, 100, 499):
-        assert recipe.rate_factor(step, 500) == pytest.approx(peer(step), rel=1e-5)
+        assert recipe.rate_factor(step, 500) == pytest.approx(float(peer(step)), rel=1e-5)
     assert recipe.fork_step(500) == 0

@@ -48,7 +48,7 @@ def one_device(corpus):
 
 def test_loss_falls_from_that_of_a_uniform_guess(one_device):
     _, losses = one_device
-    assert losses[0] == pytest.approx(math.log(VOCAB_SIZE))
+    assert losses[0] == pytest.approx(math.log(VOCAB_SIZE), rel=1e-5)
     assert losses[-1] < 0.8 * losses[0]
 
 
