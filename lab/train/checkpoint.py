@@ -20,6 +20,7 @@ import flax.linen as nn
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from lab import files
@@ -29,6 +30,7 @@ from lab.errors import InputError
 from lab.model.config import ModelConfig
 from lab.model.transformer import Transformer
 from lab.train import hosts
+from lab.train.mesh import Layout
 from lab.train.step import State
 
 FORMAT = 1
@@ -165,7 +167,7 @@ def load_model(folder: Path | str) -> Model:
     if not files.intact(path) or not (stored := tokenizer.stored_in(path)):
         raise InputError(f"{folder}: not a checkpoint, or a damaged one.")
     config = ModelConfig(**_read_stamped(path / "config.json"))
-    device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    device = NamedSharding(Layout().mesh(jax.local_devices()[:1]), PartitionSpec())
     shapes = nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
     abstract = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), shapes
