@@ -22,6 +22,7 @@ VARIANT = re.compile(
     r"|tokenizer|experiment|condition|schedule|model(type|family)"
 )
 REPLICATE = re.compile(r".*(seed|id|index|date|time)|rep(licate|eat)?|trial|copy|run")
+SUMMARY = re.compile(r"(grand |sub)?totals?:?|(sum|average|avg|mean|median):?", re.IGNORECASE)
 COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 LEAST_COUNT = 1000  # A median under this is in some unit that the table does not state.
 MOST = {"params": 1e18, "tokens": 1e21}
@@ -92,6 +93,7 @@ class _Sheet:
         self.header = list(self.cells.columns)
         self.places = columns.assign(self.header, named, with_loss, self.name)
         self.notes: list[str] = []
+        self.keep(~self._summaries(), "a total or an average")
         # A loss is never in the thousands, and a comma before one or two digits is a decimal one.
         commas = [self.text(role).str.contains(r",\d\d?(?:\D|$)").any() for role in COUNTS]
         self.decimal_comma = any(commas) or bool(self.text("loss").str.contains(",").any())
@@ -111,6 +113,15 @@ class _Sheet:
         if not rows.all():
             self.notes.append(f"Left out as {why_not}: {name_rows(self.cells.index[~rows])}.")
             self.cells = self.cells[rows]
+
+    def _summaries(self) -> pd.Series:
+        """The last rows that a spreadsheet sums up in: their label is in no other row."""
+        found = pd.Series(False, self.cells.index)
+        for _, column in self.cells.items():
+            for row, cell in column.tail(5).items():
+                if SUMMARY.fullmatch(cell) and (column == cell).sum() == 1:
+                    found[found.index == row] = True
+        return found
 
     def select(self, condition: str) -> int | None:
         """Keep the rows that meet a condition. Returns the column, if its values were chosen."""

@@ -2,18 +2,17 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from lab import files
 from lab.data import split, token_files
 from lab.data.pieces import Piece, count_chars, groups, join
 from lab.data.sources import Source
-from lab.data.store import GROUP_CHARS, Writer
+from lab.data.store import GROUP_CHARS, Writer, Written
 from lab.data.tokenizer import SentencePiece, Tokenizer
 from lab.errors import InputError
 
@@ -34,6 +33,9 @@ class Ingredient(NamedTuple):
     source: Source
 
 
+Validation = list[tuple[Ingredient, list[Piece]]]
+
+
 @dataclass(frozen=True)
 class Request:
     mixture: Sequence[Ingredient]
@@ -51,18 +53,16 @@ def build(request: Request, folder: Path) -> None:
     """Fill `folder`, going on from whatever an interrupted build of this request left there."""
     log.info("Tokenizing %s.", ", ".join(item.source.name for item in request.mixture))
     samples, validation = _draw(request)
-    scrub = split.Scrubber([piece for _, pieces in validation for piece in pieces])
-
-    def unseen(sample: Iterable[Piece]) -> list[str]:
-        return [piece.text for group in groups(sample, GROUP_CHARS) for piece in scrub(group)]
-
-    tokenizer = request.tokenizer or SentencePiece.train(
-        [text for sample in samples for text in unseen(sample)], request.vocab_size
-    )
+    scrub = split.Scrubber(list(_spellings(request, validation)))
+    unseen = [
+        [piece.text for group in groups(sample, GROUP_CHARS) for piece in scrub(group)]
+        for sample in samples
+    ]
+    tokenizer = request.tokenizer or SentencePiece.train([*chain(*unseen)], request.vocab_size)
     files.write_whole(folder / tokenizer.FILE, tokenizer.content)
     dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
 
-    def writer(source: Source, clean: Any = list) -> Writer:
+    def writer(source: Source, clean: Callable[[list[Piece]], list[Piece]]) -> Writer:
         plain = Writer(tokenizer.encode, clean, tokenizer.end, dtype)
         if source.holds_tokens:
             return replace(plain, encode=lambda texts: list(map(token_files.ids_of, texts)))
@@ -72,30 +72,21 @@ def build(request: Request, folder: Path) -> None:
 
     facts: dict[str, Any] = {"dtype": dtype, "train": [], "validation": [], "notes": []}
     for index, ((name, weight, source), pieces) in enumerate(validation):
-        path = folder / f"validation-{index}.bin"
-        writer(source).write(path, pieces)
+        writer(source, list).write(path := folder / f"validation-{index}.bin", pieces)
         text = "".join(piece.text for piece in pieces)
-        text = tokenizer.decode(np.fromfile(path, dtype)) if source.holds_tokens else text
+        text = tokenizer.decode(token_files.ids_of(text)) if source.holds_tokens else text
         sizes = {"bytes": len(text.encode()), "chars": len(text)}
         facts["validation"].append({"file": path.name, "name": name, "weight": weight, **sizes})
 
     for index, (name, weight, source) in enumerate(request.mixture):
         path, limit = folder / f"train-{index}.bin", weight * request.max_tokens
         held = 0 if request.validation else count_chars(validation[index][1])
-        chars = math.inf
+        store, chars = writer(source, scrub), math.inf
         if limit < math.inf:
-            tokens = sum(map(len, writer(source).encode(unseen(samples[index]) or [""])))
+            tokens = sum(map(len, store.encode(unseen[index])))
             ratio = (count_chars(samples[index]) - held) / max(tokens, 1)
             chars = MARGIN * limit * ratio + held * min(1, ratio / USUAL_CHARS_PER_TOKEN)
-        done = writer(source, scrub).write(path, source.pieces(chars), limit)
-        if not done.chars_kept:
-            raise InputError(
-                f"{source.name}: no text is left to train on once validation text, and every copy "
-                "of it, is set aside. Give more text, or other validation text in data.validation."
-            )
-        if (copied := 1 - (done.chars_kept + held) / done.chars_read) >= 0.001:
-            note = f"Left out {copied:.1%} of {source.name}, which repeats validation text."
-            facts["notes"].append(note)
+        facts["notes"] += _copies(source, store.write(path, source.pieces(chars), limit), held)
         facts["train"].append({"file": path.name, "name": name, "weight": weight})
 
     facts["notes"] += [note for source in request.all_sources for note in _binary(source)]
@@ -109,7 +100,7 @@ def skipped(what: str, names: Sequence[str]) -> list[str]:
     return [f"Skipped {what}: {', '.join(names[:3])}{more}."] if names else []
 
 
-def _draw(request: Request) -> tuple[list[list[Piece]], list[tuple[Ingredient, list[Piece]]]]:
+def _draw(request: Request) -> tuple[list[list[Piece]], Validation]:
     """A sample of each source to learn tokens from, and each set of validation text."""
     sample_chars = min(max(2_000_000, 300 * request.vocab_size), 50_000_000)
     samples, validation = [], []
@@ -131,6 +122,31 @@ def _draw(request: Request) -> tuple[list[list[Piece]], list[tuple[Ingredient, l
             count = len(next(groups(sample, min(VALIDATION_CHARS, VALIDATION_SHARE * chars))))
             validation.append((item, [piece for _, piece in sorted(drawn[:count])]))
     return samples, validation
+
+
+def _spellings(request: Request, validation: Validation) -> Iterator[Piece]:
+    """The validation text, both as text and as ids if the sources hold both."""
+    mixed = len({source.holds_tokens for source in request.all_sources}) > 1
+    for item, pieces in validation:
+        yield from pieces
+        if mixed and (tokenizer := request.tokenizer):
+            for text, _ in join(pieces, JOINED_CHARS):
+                if item.source.holds_tokens:
+                    yield Piece(tokenizer.decode(token_files.ids_of(text)), True)
+                else:
+                    yield Piece(token_files.spell(tokenizer.encode([text])[0]), True)
+
+
+def _copies(source: Source, done: Written, held: int) -> list[str]:
+    """A note on how much of a source was cut, besides the `held` characters of validation."""
+    if not done.chars_kept:
+        raise InputError(
+            f"{source.name}: no text is left to train on once validation text, and every copy of "
+            "it, is set aside. Give more text, or other validation text in data.validation."
+        )
+    share = 1 - (done.chars_kept + held) / done.chars_read
+    note = f"Left out {share:.1%} of {source.name}, which repeats validation text."
+    return [note] if share >= 0.001 else []
 
 
 def _refuse_empty(source: Source, pieces: Sequence[Piece]) -> None:

@@ -33,9 +33,13 @@ def read(path: Path, vocab_size: int) -> Iterator[Piece]:
                     f"{path}: it has ids from {ids.min()} to {ids.max()}, and data.tokenizer has "
                     f"{vocab_size:,} tokens. Name the tokenizer that made this file."
                 )
-            text = (ids.astype("<u4") + FIRST_CHARACTER).tobytes().decode("utf-32-le")
+            text = spell(ids)
             for first in range(0, len(text), PIECE_CHARS):
                 yield Piece(text[first : first + PIECE_CHARS], False)
+
+
+def spell(ids: NDArray[np.integer]) -> str:
+    return (ids.astype("<u4") + np.uint32(FIRST_CHARACTER)).tobytes().decode("utf-32-le")
 
 
 def ids_of(text: str) -> NDArray[np.int32]:

@@ -126,3 +126,10 @@ def test_rows_are_selected_by_size_under_any_header(read):
 def test_planned_runs_keep_their_order_and_need_no_loss():
     planned = read_planned(pd.DataFrame({"N": ["7B", "1.3B"], "C": [4.2e22, 7.8e20]}))
     np.testing.assert_allclose(planned[["params", "tokens"]], [[7e9, 1e12], [1.3e9, 1e11]])
+
+
+def test_a_spreadsheet_s_total_row_is_left_out_with_a_note(read):
+    named = RUNS.assign(name=[f"run {n}" for n in range(20)])
+    table = read(named.to_csv(index=False) + "1e10,1e11,6e21,60.1,Total\n")
+    assert len(table.runs) == 20
+    assert table.notes == ["Left out as a total or an average: row 22."]

@@ -76,6 +76,14 @@ def test_token_files_keep_their_ids_and_leak_nothing(tmp_path, corpus, name, wri
     assert validation.bytes == len(corpus.tokenizer.decode(validation.tokens).encode())
 
 
+def test_validation_text_is_taken_out_of_token_files_too(tmp_path, corpus):
+    ids = corpus.tokenizer.encode(TEXTS[:3])
+    np.save(tmp_path / "a.npy", np.concatenate(ids))
+    given = write_records(tmp_path / "dev.jsonl", TEXTS[1:2])
+    ready = corpus_of(f"tokens:{tmp_path}", validation=given, tokenizer=corpus.tokenizer)
+    assert ready.train[0].tokens[1:].tolist() == [*ids[0], *ids[2]]
+
+
 def test_bad_token_files_are_refused(tmp_path, corpus):
     np.full(5000, 50_000, "<u2").tofile(tmp_path / "large.bin")
     np.save(tmp_path / "pickled.npy", np.array([{}]), allow_pickle=True)
