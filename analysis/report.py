@@ -75,7 +75,7 @@ def _files(
 
 
 def _formula(text: object) -> Markup:
-    return Markup(re.sub(r"\^([\w.]+)", r"<sup>\1</sup>", escape(text)))
+    return Markup(re.sub(r"\^([\w.]+)", r"<sup>\1</sup>", str(escape(text))))
 
 
 def _stop(budget: dict[Any, float]) -> dict[str, str]:

@@ -146,6 +146,7 @@ def test_a_callback_that_fails_costs_no_training(scalelab, spec, tmp_path):
 def test_the_report_opens_offline_in_a_browser(finished, open_page):
     out, _ = finished
     page = open_page(out / "report.html")
+    assert "<" not in page.locator("body").inner_text()
     assert page.locator("#points tr").count() == 1 + 12
     forecast = json.loads((out / "forecast.json").read_bytes())[-1]
     assert f"{forecast['loss']:.4f}" in page.locator("#forecasts tr").last.inner_text()
