@@ -17,6 +17,8 @@ import json, os, resource, signal, time
 from pathlib import Path
 from lab import files
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+
 def kill(number=signal.SIGKILL):
     os.kill(os.getpid(), number)
 
