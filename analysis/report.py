@@ -39,6 +39,7 @@ def of_sweep(sweep: Sweep) -> dict[str, bytes]:
         about=sweep.about,
         notes=sweep.notes,
         ladder=sweep.ladder,
+        showcase=sweep.showcase,
         runs=records(runs),
         sources=[name.removeprefix("loss_") for name in runs.filter(regex="^loss_").columns],
         forecasts=forecasts,

@@ -20,6 +20,7 @@ class Sweep:
     runs: pd.DataFrame
     curves: pd.DataFrame
     forecasts: pd.DataFrame  # Each held-out forecast, with `measured` and the errors beside it.
+    showcase: list[dict[str, Any]]  # Of each rung: a continuation, and loss by position.
     study: Study | None
     notes: list[str]  # Why there is no law, or what to know about it.
 
@@ -43,7 +44,9 @@ class Sweep:
             notes.append("Some held-out points trained when the ladder could not forecast them.")
         about = json.loads((folder / "sweep.json").read_bytes())
         notes += about["notes"]
-        return cls(about, runs, pd.read_csv(folder / "curves.csv"), forecasts, study, notes)
+        showcase = json.loads((folder / "showcase.json").read_bytes())["rungs"]
+        curves = pd.read_csv(folder / "curves.csv")
+        return cls(about, runs, curves, forecasts, showcase, study, notes)
 
     @property
     def forecaster(self) -> Forecaster | None:

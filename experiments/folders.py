@@ -7,7 +7,7 @@ from lab.errors import InputError
 
 FORMAT = 1  # Of a sweep's folder.
 REPORT = ["fit.json", "report.html", "figures"]
-TABLES = ["runs.csv", "curves.csv", "sweep.json", "forecast.json"]
+TABLES = ["runs.csv", "curves.csv", "sweep.json", "forecast.json", "showcase.json"]
 
 
 def check_for_sweep(out: Path) -> None:

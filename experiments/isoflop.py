@@ -22,7 +22,8 @@ def advice(plan: Plan) -> Iterator[str]:
         best = min(curve, key=curve.__getitem__, default=0)
         if len(curve) > 1 and best in (min(curve), max(curve)):
             edge, size = ("largest", best * 2) if best == max(curve) else ("smallest", best // 2)
-            width, depth = rules.shape_for(size, plan.ladder[0].config.vocab_size)
+            config = plan.ladder[0].config
+            width, depth = rules.shape_for(size, config.vocab_size, family=config.family)
             yield (
                 f"At {flops:g} FLOPs the lowest loss is at an edge, the {edge} size. Add this to "
                 f"ladder.rungs: {{ width = {width}, depth = {depth}, flops = [{flops:g}] }}"

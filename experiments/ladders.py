@@ -6,6 +6,7 @@ from experiments import rules
 from experiments.schema import Rung, Spec
 from lab.errors import InputError
 from lab.model.config import ModelConfig, default_heads
+from lab.model.families import FAMILIES, Family
 from lab.train.recipe import Recipe
 
 MIN_STEPS = 20
@@ -27,7 +28,9 @@ def resolve(spec: Spec, vocab_size: int) -> tuple[list[Draft], list[Draft]]:
     """The ladder, and what is held out."""
     rungs = [*spec.ladder.rungs, *(Rung(params=size) for size in spec.ladder.params or [])]
     if spec.ladder.flops and all(rung.has_budgets for rung in rungs):
-        rungs = [*(r for f in spec.ladder.flops for r in _isoflop_rungs(f, vocab_size)), *rungs]
+        family = FAMILIES[spec.model.family]
+        curves = (_isoflop_rungs(flops, vocab_size, family) for flops in spec.ladder.flops)
+        rungs = [*(rung for curve in curves for rung in curve), *rungs]
     ladder = _merge("ladder.rungs", [_draft(spec, rung, vocab_size) for rung in rungs])
     held_out = _merge(
         "ladder.held_out", [_draft(spec, r, vocab_size) for r in spec.ladder.held_out]
@@ -55,8 +58,10 @@ def refuse_few_steps(draft: Draft) -> None:
         )
 
 
-def _isoflop_rungs(flops: float, vocab_size: int) -> list[Rung]:
-    shapes = {rules.shape_for(size, vocab_size) for size in rules.isoflop_sizes(flops)}
+def _isoflop_rungs(flops: float, vocab_size: int, family: Family) -> list[Rung]:
+    shapes = {
+        rules.shape_for(size, vocab_size, None, family) for size in rules.isoflop_sizes(flops)
+    }
     if len(shapes) < rules.ISOFLOP_SIZES:
         raise InputError(
             f"ladder.flops: {flops:g} is too small for {rules.ISOFLOP_SIZES} sizes around its "
@@ -66,13 +71,16 @@ def _isoflop_rungs(flops: float, vocab_size: int) -> list[Rung]:
 
 
 def _draft(spec: Spec, rung: Rung, vocab_size: int) -> Draft:
+    family, context = FAMILIES[spec.model.family], spec.data.context
     if rung.width:
         width, depth = rung.width, rung.depth or rules.usual_depth(rung.width)
     else:
-        width, depth = rules.shape_for(rung.params or 0, vocab_size, rung.depth)
-    context, heads = spec.data.context, rung.heads or default_heads(width)
-    window = spec.model.window if (spec.model.window or context) < context else None
-    config = ModelConfig(vocab_size, context, width, depth, heads, rung.kv_heads, window)
+        width, depth = rules.shape_for(rung.params or 0, vocab_size, rung.depth, family)
+    heads = rung.heads or default_heads(width, family)
+    kv_heads = rung.kv_heads or rules.usual_kv_heads(heads, family)
+    window = spec.model.window or rules.usual_window(context, family) or context
+    attention = heads, kv_heads, window if window < context else None
+    config = ModelConfig(vocab_size, context, width, depth, *attention, rung.hidden, family)
     if width % (2 * heads):
         raise InputError(
             f"ladder: in rung {config.name}, {heads} heads cannot each take an even share."

@@ -2,7 +2,8 @@
 
 import math
 
-from lab.model.config import ModelConfig
+from lab.model.config import ModelConfig, default_heads
+from lab.model.families import OWN, Family
 
 # Steps of an eighth or less, in multiples that a matmul unit and flash attention take well.
 WIDTHS = [
@@ -23,11 +24,25 @@ def usual_depth(width: int) -> int:
     return max(2, round(min(width / 64, math.sqrt(width) / 2)))
 
 
-def shape_for(params: float, vocab_size: int, depth: int | None = None) -> tuple[int, int]:
+def usual_kv_heads(heads: int, family: Family) -> int | None:
+    """The most that the family has and that share the heads evenly. None is one for each."""
+    most = family.kv_heads or heads
+    return max(n for n in range(1, most + 1) if heads % n == 0) if most < heads else None
+
+
+def usual_window(context: int, family: Family) -> int | None:
+    return min(family.window, max(2, context // 2)) if family.window else None
+
+
+def shape_for(
+    params: float, vocab_size: int, depth: int | None = None, family: Family = OWN
+) -> tuple[int, int]:
     """The width and depth that come closest to a size, without straying far from usual shapes."""
 
     def miss(shape: tuple[int, int]) -> float:
-        size = ModelConfig(vocab_size, 2, *shape, heads=1).params
+        heads = default_heads(shape[0], family)
+        kv_heads = usual_kv_heads(heads, family)
+        size = ModelConfig(vocab_size, 2, *shape, heads, kv_heads, family=family).params
         return abs(math.log(size / params)) + SHAPE_WEIGHT * abs(
             math.log(shape[1] / (depth or usual_depth(shape[0])))
         )

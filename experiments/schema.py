@@ -1,5 +1,6 @@
 """The keys of a spec, with their defaults and limits."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,10 +12,12 @@ from analysis.counts import parse_count
 from lab.data.sources import BUILT_IN
 from lab.data.tokenizer import MAX_VOCAB, MIN_VOCAB
 from lab.files import is_url
+from lab.model.families import FAMILIES, OWN
 
 BUILT_IN_SPECS = Path(__file__).parent / "specs"
 QUICK_START = "quickstart"
 BUDGET_KEYS = ("tokens", "tokens_per_param", "flops")
+FAMILY_NICKNAMES = {"gptneo": "gpt3", "gptneox": "neox", "pythia": "neox", "llama2": "llama"}
 # To set one key of a group at the command line replaces the others.
 ALTERNATIVES: dict[str, list[tuple[str, ...]]] = {
     "data": [("source", "mixture"), ("vocab_size", "tokenizer")],
@@ -81,7 +84,16 @@ class Data(Table):
 
 
 class Model(Table):
+    family: str = OWN.name
     window: Annotated[Count, Field(ge=2)] | None = None
+
+    @pydantic.field_validator("family")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        plain = re.sub(r"[\s_-]", "", name.lower())
+        if (plain := FAMILY_NICKNAMES.get(plain, plain)) not in FAMILIES:
+            raise ValueError(f'"{name}" is not one of {", ".join(FAMILIES)}')
+        return plain
 
 
 class Budgets(Table):
@@ -104,6 +116,7 @@ class Rung(Budgets):
     params: Params | None = None
     heads: Positive | None = None
     kv_heads: Positive | None = None
+    hidden: Annotated[Count, Field(ge=1, le=262_144)] | None = None
     batch_size: Positive | None = None
     learning_rate: PositiveFloat | None = None
 

@@ -14,7 +14,7 @@ from analysis.counts import format_count
 from analysis.errors import TableError
 from analysis.forecasting import Forecaster, naive_forecast
 from analysis.sweep import Sweep, study_of
-from experiments import folders, results, tables
+from experiments import folders, results, showcase, tables
 from experiments.plan import Plan, Point, refuse_a_full_disk, refuse_too_little_text
 from experiments.progress import Progress
 from experiments.tensorboard import Events
@@ -151,7 +151,8 @@ def _publish_forecasts(plan: Plan) -> None:
 def _remove_outdated(plan: Plan) -> None:
     """Take away what was derived from other points, so that it is not taken for this sweep's."""
     _publish_forecasts(plan)
-    (plan.out / "curves.csv").unlink(missing_ok=True)
+    for name in ("curves.csv", "showcase.json"):
+        (plan.out / name).unlink(missing_ok=True)
     results.remove(plan.out)
 
 
@@ -160,6 +161,7 @@ def _write_results(plan: Plan) -> Sweep:
     tables.write_runs(plan)
     tables.write_curves(plan)
     tables.write_about(plan)
+    showcase.write(plan)
     sweep = Sweep.read(plan.out)
     results.write(plan.out, sweep.study, report.of_sweep(sweep))
     return sweep

@@ -20,7 +20,7 @@ RUN_COLUMNS = (
     *("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "status"),
     *("bits_per_byte", "perplexity", "checkpoint", "device_seconds", "flops_with_attention"),
     *("total_params", "non_embedding_params", "unique_tokens", "passes"),
-    *("width", "depth", "heads", "batch_size", "learning_rate", "steps", "precision"),
+    *("family", "width", "depth", "heads", "batch_size", "learning_rate", "steps", "precision"),
     *("kernels", "layout", "micro_batch", "remat", "tokens_per_second", "mfu"),
 )
 CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "rung", "role", "branch")
@@ -94,6 +94,7 @@ def _run_row(plan: Plan, point: Point, result: Result) -> dict[str, Any]:
         "non_embedding_params": config.non_embedding_params,
         "unique_tokens": point.unique_tokens,
         "passes": point.passes,
+        "family": config.family.name,
         "width": config.width,
         "depth": config.depth,
         "heads": config.heads,

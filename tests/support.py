@@ -3,13 +3,20 @@
 import json
 import random
 import string
+from functools import partial
 
+import jax
 import numpy as np
 import pandas as pd
 
 from lab.data import sources
 from lab.data.build import Ingredient, Request
 from lab.data.corpus import prepare
+from lab.model.config import ModelConfig
+from lab.model.families import FAMILIES
+from lab.model.trained import Model
+from lab.model.transformer import Transformer
+from lab.train.placement import abstract_weights
 
 VOCAB_SIZE = 304
 TRUTH = {"E": 1.8, "A": 480.0, "B": 2100.0, "alpha": 0.35, "beta": 0.37}
@@ -66,3 +73,28 @@ def runs_at(params, tokens, noise=0.0, seed=0):
 def grid_of_runs(noise=0.0, seed=0):
     """Five sizes, each at four budgets."""
     return runs_at([[1e7], [3e7], [1e8], [3e8], [1e9]], [1e9, 3e9, 1e10, 3e10], noise, seed)
+
+
+def random_model(tokenizer, family="scalelab", context=48, seed=0, **shape):
+    """Random throughout: the zeros and ones of a new model would hide most faults."""
+    shape = {"width": 16, "depth": 2, "heads": 4} | shape
+    config = ModelConfig(tokenizer.vocab_size, context, **shape, family=FAMILIES[family])
+    chance = np.random.default_rng(seed)
+
+    def fill(path, x):
+        values = chance.normal(x.ndim == 1 and path[-1].key == "weight", 0.3, x.shape)
+        return jax.device_put(values.astype("f4"), x.sharding)
+
+    return Model(config, jax.tree.map_with_path(fill, abstract_weights(config, None)), tokenizer)
+
+
+def plain_logits(model, tokens):
+    """Of one pass over the whole text, with no cache."""
+    padded = np.zeros((1, model.config.context), np.int32)
+    padded[0, : len(tokens)] = tokens
+    return np.asarray(_forward(model.config, model.params, padded))[0, : len(tokens)]
+
+
+@partial(jax.jit, static_argnums=0)
+def _forward(config, params, tokens):
+    return Transformer(config).logits(params, tokens)

@@ -28,7 +28,7 @@ from analysis.figures.style import (
 )
 from analysis.sweep import Sweep
 
-NAMES = ("params", "tokens", "compute", "forecast", *laws.NAMES)
+NAMES = ("params", "tokens", "compute", "forecast", "positions", *laws.NAMES)
 
 
 def draw(sweep: Sweep) -> Iterator[Picture]:
@@ -39,6 +39,8 @@ def draw(sweep: Sweep) -> Iterator[Picture]:
         yield picture("compute", _compute, sweep)
     if len(sweep.forecasts):
         yield picture("forecast", _forecast, sweep)
+    if sweep.showcase:
+        yield picture("positions", _positions, sweep)
     if sweep.study:
         yield from laws.draw(sweep.study)
 
@@ -135,6 +137,23 @@ def _forecast(figure: Figure, sweep: Sweep) -> str:
     methods = " or ".join(table["method"].unique())
     footnote(figure, f"Forecasts are {methods}.")
     return "The forecast, which was made beforehand, beside what happened."
+
+
+def _positions(figure: Figure, sweep: Sweep) -> str:
+    axes, colours = figure.add_subplot(), shades(rung["params"] for rung in sweep.showcase)
+    for rung in sweep.showcase:
+        table = pd.DataFrame({"loss": rung["losses"]}).assign(seen=lambda table: table.index + 1)
+        bins = table.groupby(np.floor(2 * np.log2(table["seen"]))).mean()
+        label = format_count(rung["params"])
+        axes.plot(bins["seen"], bins["loss"], "o-", color=colours[rung["params"]], label=label)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="Tokens of context", ylabel=LABELS["loss"])
+    axes.legend(title="Parameters", **BESIDE)
+    return (
+        "Validation loss by position in the context, for each rung at its largest budget. The fall "
+        "is what a rung learns from the context. Early points rest on few tokens, the same for all."
+    )
 
 
 def _legend(axes: Axes, sweep: Sweep, colours: dict[Any, Any], title: str, *extra: Line2D) -> None:

@@ -25,6 +25,8 @@ class Tokenizer(ABC):
     content: bytes  # Of its file.
     vocab_size: int
     end: int  # The token between documents. One is added to a tokenizer that has none.
+    other_ends: Sequence[int] = ()  # These two are of published models.
+    start: Sequence[int] = ()  # What comes before every text.
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[NDArray[np.int32]]:

@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from lab.model import sharding
-from lab.model.kernels import Kernels
+from lab.model.kernels import Head, Kernels
 
 CHUNK_LOGITS = 1 << 28  # On each device.
 SPLASH_BLOCKS = (512, 256, 128)
@@ -46,7 +46,7 @@ class AcceleratorKernels(Kernels):
         inputs = query * query.shape[-1] ** -0.5, key, value
         return attend(*(x.astype(self.precision) for x in inputs)).astype(jnp.float32)
 
-    def loss(self, x: Array, head: Array, targets: Array, weights: Array) -> Array:
+    def loss(self, x: Array, head: Head, targets: Array, weights: Array) -> Array:
         # Each device takes the whole head and its own tokens, so chunks exchange nothing.
         spec = sharding.spec_of(targets, "batch", "scored")
         sums = sharding.on_each_device(
@@ -98,38 +98,39 @@ def _splash(window: int | None, emulate: bool, query: Array, key: Array, value: 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _chunked_loss(
-    kernels: AcceleratorKernels, x: Array, head: Array, targets: Array, weights: Array
+    kernels: AcceleratorKernels, x: Array, head: Head, targets: Array, weights: Array
 ) -> Array:
     return _chunked_loss_forward(kernels, x, head, targets, weights)[0]
 
 
 def _chunked_loss_forward(
-    kernels: AcceleratorKernels, x: Array, head: Array, targets: Array, weights: Array
-) -> tuple[Array, tuple[Array, Array]]:
+    kernels: AcceleratorKernels, x: Array, head: Head, targets: Array, weights: Array
+) -> tuple[Array, tuple[Array, Head]]:
     """Takes each chunk's gradient while its logits are there, so that none is computed twice."""
     tokens = targets.size
-    count = min(tokens, -(-tokens * head.shape[1] // kernels.chunk_logits))
+    count = min(tokens, -(-tokens * head.weight.shape[1] // kernels.chunk_logits))
 
     def chunks(array: Array) -> Array:
         rows = array.reshape(tokens, *array.shape[2:])
         padding = [(0, -tokens % count)] + [(0, 0)] * (rows.ndim - 1)
         return jnp.pad(rows, padding).reshape(count, -1, *array.shape[2:])
 
-    def add(head_grad: Array, chunk: list[Array]) -> tuple[Array, Any]:
+    def add(head_grad: Head, chunk: list[Array]) -> tuple[Head, Any]:
         rows, *labels = chunk
         whole = jax.value_and_grad(partial(Kernels.loss, kernels), (0, 1))
         loss, (rows_grad, more) = whole(rows, head, *labels)
-        return head_grad + more, (loss, rows_grad)
+        return jax.tree.map(jnp.add, head_grad, more), (loss, rows_grad)
 
     parts = [chunks(x), chunks(targets), chunks(weights)]
-    head_grad, (losses, x_grad) = jax.lax.scan(add, jnp.zeros_like(head), parts)
+    head_grad, (losses, x_grad) = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, head), parts)
     return losses.sum(), (x_grad.reshape(-1, x.shape[-1])[:tokens].reshape(x.shape), head_grad)
 
 
 def _chunked_loss_backward(
-    _: AcceleratorKernels, grads: tuple[Array, Array], scale: Array
-) -> tuple[Array, Array, None, None]:
-    return scale * grads[0], scale * grads[1], None, None
+    _: AcceleratorKernels, grads: tuple[Array, Head], scale: Array
+) -> tuple[Array, Head, None, None]:
+    x_grad, head_grad = jax.tree.map(lambda grad: scale * grad, grads)
+    return x_grad, head_grad, None, None
 
 
 _chunked_loss.defvjp(_chunked_loss_forward, _chunked_loss_backward)

@@ -11,7 +11,7 @@ import numpy as np
 
 from lab.model.accelerator_kernels import AcceleratorKernels
 from lab.model.config import ModelConfig
-from lab.model.kernels import Kernels
+from lab.model.kernels import Head, Kernels
 
 # Of the norm. Rounding to bfloat16 gives about 0.005, and a mask that is off by one over 0.1.
 TOLERANCES = {"float32": 1e-4, "bfloat16": 2e-2}
@@ -46,7 +46,7 @@ def errors(kernels: Kernels, config: ModelConfig) -> dict[str, float]:
     return {
         "matmul": _error(lambda k, *inputs: k.matmul(*inputs), kernels, x, weight),
         "attention": _error(lambda k, *inputs: k.attention(*inputs, window), kernels, *heads),
-        "loss": _error(lambda k, *inputs: k.loss(*inputs, *labels), kernels, x, weight),
+        "loss": _error(lambda k, x, w: k.loss(x, Head(w), *labels), kernels, x, weight),
     }
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array
 
-from lab.model.kernels import Kernels, repeat_heads, visible
+from lab.model.kernels import Kernels
 
 Saved = tuple[Array, ...]
 
@@ -37,12 +37,8 @@ class CpuKernels(Kernels):
     def matmul(self, x: Array, weight: Array) -> Array:
         return _matmul(self, x.reshape(-1, x.shape[-1]), weight).reshape(*x.shape[:-1], -1)
 
-    def attention(self, query: Array, key: Array, value: Array, window: int | None) -> Array:
-        key, value = (repeat_heads(x, query.shape[1]) for x in (key, value))
-        # Heads join the batch: XLA sums an array that has an axis of one many times more slowly.
-        inputs = query * query.shape[-1] ** -0.5, key, value
-        stacks = (x.reshape(-1, *x.shape[2:]) for x in inputs)
-        return _attention(self, window, *stacks).reshape(query.shape)
+    def mix(self, query: Array, key: Array, value: Array, seen: Array) -> Array:
+        return _attention(self, query, key, value, seen)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         losses = _cross_entropy(logits.reshape(-1, logits.shape[-1]), targets.ravel())
@@ -66,18 +62,15 @@ def _matmul_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> Saved:
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _attention(
-    kernels: CpuKernels, window: int | None, query: Array, key: Array, value: Array
-) -> Array:
-    return _attention_forward(kernels, window, query, key, value)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attention(kernels: CpuKernels, query: Array, key: Array, value: Array, seen: Array) -> Array:
+    return _attention_forward(kernels, query, key, value, seen)[0]
 
 
 def _attention_forward(
-    kernels: CpuKernels, window: int | None, query: Array, key: Array, value: Array
+    kernels: CpuKernels, query: Array, key: Array, value: Array, seen: Array
 ) -> tuple[Array, Saved]:
-    scores = kernels.einsum("btd,bsd->bts", query, key)
-    scores = jnp.where(visible(query.shape[-2], window), scores, -jnp.inf)
+    scores = jnp.where(seen, kernels.einsum("btd,bsd->bts", query, key), -jnp.inf)
     weights = jnp.exp(scores - scores.max(-1, keepdims=True)).astype(kernels.precision)
     # A column of ones makes the matmul sum the weights too, so only its small result is divided.
     value = jnp.pad(value, [(0, 0), (0, 0), (0, 1)], constant_values=1)
@@ -87,7 +80,7 @@ def _attention_forward(
     return output, (query, key, value, weights, total, output)
 
 
-def _attention_backward(kernels: CpuKernels, _: int | None, saved: Saved, grad: Array) -> Saved:
+def _attention_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> tuple:
     query, key, value, weights, total, output = saved
     grad = grad / total
     # The gradient of the total rides through the same column of ones.
@@ -98,6 +91,7 @@ def _attention_backward(kernels: CpuKernels, _: int | None, saved: Saved, grad: 
         kernels.einsum("bts,bsd->btd", grad_scores, key),
         kernels.einsum("bdt,bts->bds", kernels.transposed(query), grad_scores).mT,
         kernels.einsum("bdt,bts->bds", kernels.transposed(grad), weights).mT,
+        None,
     )
 
 

@@ -4,14 +4,19 @@ In float32 these are the reference that every tuned kernel is tested against.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 Precision = Literal["float32", "bfloat16"]
+LEAST_BAND = 16  # Of a sliding window's blocks. Smaller matmuls are no faster.
+
+
+class Head(NamedTuple):
+    weight: Float[Array, "width vocab"]
+    bias: Float[Array, " vocab"] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,20 +51,50 @@ class Kernels:
         window: int | None,
     ) -> Float[Array, "batch head time dim"]:
         """Causal, scaled dot-product attention. Neighbouring query heads share a key head."""
-        _, heads, time, dim = query.shape
-        scores = self.einsum("bhtd,bhsd->bhts", query * dim**-0.5, repeat_heads(key, heads))
-        weights = jax.nn.softmax(jnp.where(visible(time, window), scores, -jnp.inf))
-        return self.einsum("bhts,bhsd->bhtd", weights, repeat_heads(value, heads))
+        batch, heads, time, dim = query.shape
+        inputs = query * dim**-0.5, repeat_heads(key, heads), repeat_heads(value, heads)
+        # Heads join the batch: on a CPU, XLA sums an array that has an axis of one very slowly.
+        query, key, value = (x.reshape(-1, time, dim) for x in inputs)
+        size = max(window or time, LEAST_BAND)
+        if time <= 2 * size:
+            steps = jnp.arange(time)
+            mixed = self.mix(query, key, value, visible(steps, steps, window))
+            return mixed.reshape(batch, heads, time, dim)
+
+        # A block of queries sees only its own block of keys and the one before.
+        def blocks(x: Array, behind: int = 0) -> Array:
+            padded = jnp.pad(x, [(0, 0), (behind, -time % size), (0, 0)])
+            return padded[:, : time + -time % size].reshape(-1, size, dim)
+
+        key, value = (jnp.concatenate([blocks(x, size), blocks(x)], 1) for x in (key, value))
+        starts = jnp.tile(jnp.arange(0, time, size), batch * heads)[:, None]
+        seen = visible(starts + jnp.arange(size), starts + jnp.arange(-size, size), window)
+        mixed = self.mix(blocks(query), key, value, seen)
+        return mixed.reshape(batch, heads, -1, dim)[:, :, :time]
+
+    def mix(
+        self,
+        query: Float[Array, "stack query dim"],
+        key: Float[Array, "stack key dim"],
+        value: Float[Array, "stack key dim"],
+        seen: Bool[Array, "*stack query key"],
+    ) -> Float[Array, "stack query dim"]:
+        scores = jnp.where(seen, self.einsum("btd,bsd->bts", query, key), -jnp.inf)
+        return self.einsum("bts,bsd->btd", jax.nn.softmax(scores), value)
+
+    def logits(self, x: Float[Array, "*batch width"], head: Head) -> Float[Array, "*batch vocab"]:
+        product = self.matmul(x, head.weight)
+        return product if head.bias is None else product + head.bias
 
     def loss(
         self,
         x: Float[Array, "*batch width"],
-        head: Float[Array, "width vocab"],
+        head: Head,
         targets: Int[Array, "*batch"],
         weights: Float[Array, "*batch"],
     ) -> Float[Array, ""]:
         """The weighted sum of the targets' losses, in nats."""
-        return (self.cross_entropy(self.matmul(x, head), targets) * weights).sum()
+        return (self.cross_entropy(self.logits(x, head), targets) * weights).sum()
 
     def cross_entropy(
         self, logits: Float[Array, "*batch vocab"], targets: Int[Array, "*batch"]
@@ -69,9 +104,13 @@ class Kernels:
         return jax.nn.logsumexp(logits, -1) - jnp.where(is_target, logits, 0).sum(-1)
 
 
-def visible(time: int, window: int | None) -> Bool[np.ndarray, "time time"]:
-    """Which keys each query sees."""
-    return np.tri(time, dtype=bool) & ~np.tri(time, k=-(window or time), dtype=bool)
+def visible(
+    queries: Int[Array, "*stack query"], keys: Int[Array, "*stack key"], window: int | None
+) -> Bool[Array, "*stack query key"]:
+    """Which keys each query sees, from their positions."""
+    distance = queries[..., None] - keys[..., None, :]
+    seen = (distance >= 0) & (keys[..., None, :] >= 0)
+    return seen & (distance < window) if window else seen
 
 
 def repeat_heads(x: Float[Array, "batch key_head time dim"], heads: int) -> Array:

@@ -14,23 +14,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import flax.linen as nn
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from lab import files
 from lab.data import tokenizer
-from lab.data.tokenizer import Tokenizer
 from lab.errors import InputError
 from lab.model.config import ModelConfig
-from lab.model.transformer import Transformer
+from lab.model.trained import Model
 from lab.train import hosts
-from lab.train.mesh import Layout
+from lab.train.placement import abstract_weights
 from lab.train.step import State
 
 FORMAT = 1
@@ -49,12 +47,6 @@ class Position:
     seconds: float = 0.0
     device_seconds: float = 0.0
     smoothed_loss: float = 0.0
-
-
-class Model(NamedTuple):
-    config: ModelConfig
-    params: PyTree
-    tokenizer: Tokenizer
 
 
 class Writer:
@@ -161,18 +153,20 @@ def save_model(writer: Writer, folder: epath.Path, model: Model) -> None:
     writer.wait()
 
 
-def load_model(folder: Path | str) -> Model:
-    """A point's weights, on the default device, whatever devices trained them."""
+def read_model(folder: Path | str, mesh: Mesh | None = None) -> Model:
+    """A point's weights on this host's devices, whatever devices trained them."""
     path = files.absolute(folder)
     if not files.intact(path) or not (stored := tokenizer.stored_in(path)):
         raise InputError(f"{folder}: not a checkpoint, or a damaged one.")
-    config = ModelConfig(**_read_stamped(path / "config.json"))
-    device = NamedSharding(Layout().mesh(jax.local_devices()[:1]), PartitionSpec())
-    shapes = nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
-    abstract = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), shapes
-    )
-    return Model(config, _read_arrays(path, abstract), stored)
+    config = read_config(folder)
+    return Model(config, _read_arrays(path, abstract_weights(config, mesh)), stored)
+
+
+def read_config(folder: Path | str) -> ModelConfig:
+    try:
+        return ModelConfig.from_dict(_read_stamped(files.absolute(folder) / "config.json"))
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"{folder}: not a checkpoint, or a damaged one.") from None
 
 
 def _stamped(values: Mapping[str, Any]) -> bytes:
@@ -199,6 +193,10 @@ def _system_errors(folder: epath.Path) -> Iterator[None]:
 
 
 def _read_arrays(folder: epath.Path, abstract: PyTree) -> PyTree:
+    # Only the hosts that get a part wait for each other.
+    readers = {device.process_index for device in jax.tree.leaves(abstract)[0].sharding.device_set}
+    options = ocp.options.MultiprocessingOptions(min(readers), readers)
     with _orbax_lock:
-        orbax = ocp.Checkpointer(ocp.StandardCheckpointHandler())
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=options)
+        orbax = ocp.Checkpointer(handler, multiprocessing_options=options)
         return orbax.restore(folder / "arrays", abstract)

@@ -9,6 +9,7 @@ from lab.train.mesh import Layout
 
 # What a block keeps for its backward pass, in bytes for each token and unit of width.
 BLOCK_BYTES = 100
+SMOOTH_BLOCK = 1.6  # Times that, for the families whose activations and norms keep more.
 WHOLE_BYTES = 20  # Of those, what tensor parallelism does not split.
 REMAT_BLOCKS = 3  # With rematerialization: the block at work, its gradients, and one to spare.
 SCORE_BYTES = 12  # For each pair of tokens and head, without flash attention.
@@ -21,18 +22,21 @@ LEAST_STEP_SECONDS = 1e-3
 
 
 def weight_bytes(config: ModelConfig, layout: Layout) -> tuple[int, int]:
-    """On one device: of the blocks, and of the input and output tables."""
+    """On one device: of the blocks' matrices, and of the tables, gains and biases."""
 
     def share(length: int, ways: int) -> int:
         return length if length % ways else length // ways
 
     rows = 4 * share(config.width, layout.fsdp)
     columns = sum(share(length, layout.tensor) for length in config.block_columns)
-    return rows * columns * config.depth, 2 * rows * share(config.vocab_size, layout.tensor)
+    tables = sum(
+        share(n, layout.tensor) if n == config.vocab_size else n for n in config.table_rows
+    )
+    return rows * columns * config.depth, rows * tables + 4 * config.vector_params
 
 
 def state_bytes(config: ModelConfig, layout: Layout) -> int:
-    """On one device: the weights, Muon's momentum, and Adam's two moments of the tables."""
+    """On one device: the weights, Muon's momentum, and Adam's two moments of the rest."""
     blocks, tables = weight_bytes(config, layout)
     return 2 * blocks + 3 * tables
 
@@ -43,8 +47,10 @@ def step_bytes(
     """On one device, at the peak of a step."""
     weights, tokens = sum(weight_bytes(config, layout)), micro_batch * config.context
     block = config.width * (WHOLE_BYTES + (BLOCK_BYTES - WHOLE_BYTES) / layout.tensor)
+    block *= 1 if config.family.activation == "relu2" else SMOOTH_BLOCK
     if not flash:
-        block += SCORE_BYTES * config.context * math.ceil(config.heads / layout.tensor)
+        span = min(config.context, 2 * max(w or config.context for w in config.windows))
+        block += SCORE_BYTES * span * math.ceil(config.heads / layout.tensor)
     blocks = min(config.depth, REMAT_BLOCKS) if remat else config.depth
     kept = blocks * block + 4 * config.width * config.depth
     logits = min(tokens * config.vocab_size, math.inf if on_cpu else CHUNK_LOGITS)

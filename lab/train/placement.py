@@ -7,14 +7,22 @@ That is what makes a fork or a resumed run exact to the bit.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import flax.linen as nn
+import jax
+from jax.sharding import Mesh
+from jaxtyping import PyTree
+
+from lab.errors import InputError
 from lab.model.accelerator_kernels import flash_for
 from lab.model.config import ModelConfig
 from lab.model.kernels import Precision
+from lab.model.transformer import Transformer
 from lab.train import costs
-from lab.train.machine import Machine
-from lab.train.mesh import Layout
+from lab.train.machine import Machine, detect
+from lab.train.mesh import Layout, shard_like
 
 STATE_SHARE = 1 / 8  # Of a device's memory. A larger state is sharded, where there are devices.
+WEIGHTS_SHARE = 0.7  # Likewise, of a model that is only read.
 TENSOR_WAYS = (1, 2, 4, 8)
 
 
@@ -76,6 +84,22 @@ def ways_to_run(
         for size in micro_batches:
             memory = costs.step_bytes(config, layout, size, remat, flash, on_cpu)
             yield Placement(layout, size, steps, remat, memory)
+
+
+def abstract_weights(config: ModelConfig, mesh: Mesh | None) -> PyTree:
+    """A model's shapes on a mesh: by default one device, or all of this host's if it needs them."""
+    if mesh is None:
+        devices, room = jax.local_devices(), WEIGHTS_SHARE * detect().memory
+        size = 4 * config.total_params
+        if size > room * len(devices):
+            raise InputError(
+                f"The model's weights take {size / 1e9:,.1f} GB in float32, and this machine has "
+                f"room for {room * len(devices) / 1e9:,.1f} GB."
+            )
+        count = len(devices) if size > room else 1
+        mesh = Layout(fsdp=count).mesh(devices[:count])
+    named = jax.eval_shape(Transformer(config).new_params, jax.random.key(0))
+    return shard_like(nn.unbox(named), named, mesh)
 
 
 def _layouts(config: ModelConfig, batch_size: int, machine: Machine) -> Iterator[Layout]:

@@ -1,14 +1,15 @@
 """The optimizer and its schedule, with learning rates that hold from one width to the next.
 
 Muon updates the matrices of the blocks: its steps have a fixed spectral norm, so its rate needs no
-correction for width. Adam updates the rest, at a rate that is constant for the input table and
-falls as 1 / width for the output layer (Yang et al. 2022).
+correction for width. Adam updates the rest, at a rate that is constant for the input table, gains
+and biases, and falls as 1 / width for the output layer (Yang et al. 2022). Where the input table is
+the output layer too, the gain of the last norm carries that 1 / width.
 """
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +18,11 @@ from jaxtyping import Array, Float, PyTree
 
 from lab.model import sharding
 from lab.model.kernels import Kernels
+from lab.model.transformer import TIED_GAIN
 
-EMBEDDING_RATE = 4.0  # These two are multiples of the recipe's learning rate.
+EMBEDDING_RATE = 4.0  # These three are multiples of the recipe's learning rate.
 HEAD_RATE_AT_WIDTH_1 = 16.0
+VECTOR_RATE = 1.0  # Of gains and biases.
 COSINE_END = 0.1
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -53,18 +56,21 @@ class Recipe:
         def adam(multiple: float) -> optax.GradientTransformation:
             return optax.adam(multiple * self.learning_rate, b1=0.8, b2=0.99, eps=1e-10)
 
-        def group(path: tuple[Any, ...], weight: Array) -> str:
-            if path[0].key in ("embedding", "head"):
-                return str(path[0].key)
-            return "matrix" if weight.ndim == 2 else "other"
+        def label(params: PyTree) -> PyTree:
+            named = {"embedding": "embedding", "positions": "embedding", "head": "head"}
+            named |= {} if "head" in params else {"last_norm": "tied_norm"}
+            return jax.tree.map_with_path(
+                lambda path, x: named.get(path[0].key, "matrix" if x.ndim == 2 else "other"), params
+            )
 
         groups = {
             "matrix": muon(self.learning_rate, self.weight_decay, kernels),
             "embedding": adam(EMBEDDING_RATE),
             "head": adam(HEAD_RATE_AT_WIDTH_1 / width),
-            "other": adam(1.0),
+            "tied_norm": adam(VECTOR_RATE * TIED_GAIN / width),
+            "other": adam(VECTOR_RATE),
         }
-        return optax.partition(groups, lambda params: jax.tree.map_with_path(group, params))
+        return optax.partition(groups, label)
 
 
 def muon(

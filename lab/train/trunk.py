@@ -15,8 +15,9 @@ import numpy as np
 from lab import files
 from lab.data.batches import Batch, training_batch, validation_batches
 from lab.errors import StoppedError
+from lab.model.trained import Model
 from lab.train import hosts, machine
-from lab.train.checkpoint import FORMAT, Model, Position, Saves, Writer, save_model
+from lab.train.checkpoint import FORMAT, Position, Saves, Writer, save_model
 from lab.train.compiling import compile_step
 from lab.train.logs import TRUNK, Log, Record, cooldown_branch
 from lab.train.step import State

@@ -7,7 +7,7 @@ import subprocess
 import pandas as pd
 import pytest
 
-from lab.train.checkpoint import load_model
+from lab.infer import load_model
 
 pytestmark = pytest.mark.external
 

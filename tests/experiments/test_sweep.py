@@ -12,8 +12,8 @@ from analysis.table import read_table
 from experiments.plan import make_plan
 from experiments.spec import load_spec
 from experiments.sweep import run_sweep
+from lab.infer import load_model
 from lab.train import logs
-from lab.train.checkpoint import load_model
 from tests.support import prose
 
 LADDER = [

@@ -6,7 +6,7 @@ import pytest
 
 from lab.model.accelerator_kernels import AcceleratorKernels
 from lab.model.cpu_kernels import CpuKernels
-from lab.model.kernels import Kernels
+from lab.model.kernels import Head, Kernels
 
 TOLERANCES = {"float32": 1e-5, "bfloat16": 2e-2}
 
@@ -92,14 +92,16 @@ def test_the_loss_is_that_of_optax(kernels, scale):
     def theirs(x, head):
         return (optax.softmax_cross_entropy_with_integer_labels(x @ head, targets) * weights).sum()
 
-    assert_alike(lambda *a: kernels.loss(*a, targets, weights), theirs, [x, scale * head], 1e-4)
+    assert_alike(
+        lambda *a: kernels.loss(a[0], Head(a[1]), targets, weights), theirs, [x, scale * head], 1e-4
+    )
 
 
 def test_the_logits_never_exist_whole():
     def temporary_bytes(kernels):
         x, head = jax.ShapeDtypeStruct((8, 512, 16), "f4"), jax.ShapeDtypeStruct((16, 8192), "f4")
         labels = np.zeros((8, 512), "i4"), np.ones((8, 512), "f4")
-        program = jax.jit(jax.grad(kernels.loss, (0, 1))).lower(x, head, *labels).compile()
+        program = jax.jit(jax.grad(kernels.loss, (0, 1))).lower(x, Head(head), *labels).compile()
         return program.memory_analysis().temp_size_in_bytes
 
     logit_bytes = 4 * 8 * 512 * 8192

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab.model.config import HEAD_DIM, ModelConfig, default_heads
+from lab.model.config import ModelConfig, default_heads
 from lab.model.cpu_kernels import CpuKernels
+from lab.model.families import FAMILIES
 from lab.model.kernels import Kernels
 from lab.model.transformer import Transformer, rotate
 
@@ -33,6 +34,27 @@ def test_counts_are_those_of_the_real_weights(config):
     assert config.total_params == sum(sizes.values())
     assert config.params == config.total_params - sizes["embedding"]
     assert config.non_embedding_params == config.params - sizes["head"]
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_every_family_s_counts_are_exact(family):
+    config = ModelConfig(100, 32, 48, 3, 4, 2, family=family)
+    tree = shapes(config)
+    blocks = [x for name in tree if "block" in name for x in jax.tree.leaves(tree[name])]
+    assert config.total_params == sum(x.size for x in jax.tree.leaves(tree))
+    assert config.params == sum(x.size for x in blocks if x.ndim == 2) + 100 * 48
+
+
+def test_a_window_costs_time_and_memory_in_proportion_to_the_length():
+    def costs(time):
+        x = jax.ShapeDtypeStruct((1, 2, time, 16), "f4")
+        gradient = jax.grad(lambda *x: CpuKernels().attention(*x, 32).sum(), (0, 1, 2))
+        program = jax.jit(gradient).lower(x, x, x).compile()
+        return np.array(
+            [program.cost_analysis()["flops"], program.memory_analysis().temp_size_in_bytes]
+        )
+
+    assert costs(8192) / costs(1024) == pytest.approx(8, rel=0.1)
 
 
 @pytest.mark.parametrize("kv_heads", [None, 2])
@@ -68,7 +90,7 @@ def test_the_tuned_path_matches_the_float32_reference(params, precision, toleran
 
 def test_rotated_scores_depend_only_on_distance():
     query, key = np.random.default_rng(0).normal(size=(2, 1, 1, 1, 8)).repeat(10, axis=3)
-    scores = np.asarray(rotate(query)[0, 0] @ rotate(key)[0, 0].T)
+    scores = np.asarray(rotate(query, CONFIG)[0, 0] @ rotate(key, CONFIG)[0, 0].T)
     assert np.allclose(scores[1:, 1:], scores[:-1, :-1], atol=1e-5)
     assert not np.isclose(scores[5, 0], scores[5, 1])
 
@@ -77,7 +99,7 @@ def test_rotated_scores_depend_only_on_distance():
 def test_any_even_width_has_heads(half):
     heads = default_heads(2 * half)
     assert half % heads == 0
-    assert 2 * half // heads <= HEAD_DIM
+    assert 2 * half // heads <= 128
 
 
 @pytest.mark.parametrize("kv_heads", [None, 1])

@@ -10,10 +10,10 @@ import pytest
 from lab import files
 from lab.data.batches import validation_batches
 from lab.errors import InputError, StoppedError
+from lab.infer import load_model
 from lab.model.config import ModelConfig
 from lab.model.transformer import Transformer
 from lab.train import logs, scheduler
-from lab.train.checkpoint import load_model
 from lab.train.machine import detect
 from lab.train.mesh import Layout
 from lab.train.placement import Placement

@@ -1,0 +1,1 @@
+"""A command parses its arguments, imports what it needs, calls it and prints."""

@@ -1,0 +1,48 @@
+"""What the report shows of each rung's longest point: a continuation, and loss by position."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from experiments.folders import FORMAT
+from experiments.plan import Plan, Point
+from lab import files
+from lab.cores import count_cores
+from lab.errors import InputError
+from lab.infer import Sampler, generate, load_model
+from lab.infer.positions import loss_by_position
+
+PROMPT_TOKENS = 12
+SAMPLER = Sampler(max_tokens=60, temperature=0.8, top_k=40)
+
+log = logging.getLogger(__name__)
+
+
+def write(plan: Plan) -> None:
+    longest = {p.unit.folder: p for p in plan.points if p.result and p.result.status == "ok"}
+    with ThreadPoolExecutor(count_cores() if plan.machine.platform == "cpu" else 1) as threads:
+        rungs = list(filter(None, threads.map(_of_point, longest.values())))
+    files.write_json(plan.out / "showcase.json", {"format": FORMAT, "rungs": rungs})
+
+
+def _of_point(point: Point) -> dict[str, Any] | None:
+    """Made once, and kept beside the point."""
+    unit, path = point.unit, point.folder / "showcase.json"
+    if stored := files.read_json(path):
+        return dict(stored["rung"])
+    room = unit.config.context // 2
+    text = unit.corpus.validation[0].tokens
+    prompt = unit.corpus.tokenizer.decode(text[1 : 1 + min(PROMPT_TOKENS, room)])
+    sampler = replace(SAMPLER, max_tokens=min(SAMPLER.max_tokens, room))
+    try:
+        model = load_model(str(unit.checkpoint(point.steps)))
+        continuation = generate(model, [prompt], sampler)[0]
+    except InputError as error:
+        log.warning("The report has no text from rung %s. %s", unit.rung, error)
+        return None
+    losses = loss_by_position(model, unit.corpus.validation)
+    rung = {"rung": unit.rung, "params": point.params, "tokens": point.tokens, "prompt": prompt}
+    rung |= {"continuation": continuation, "losses": losses.astype(float).round(4).tolist()}
+    files.write_json(path, {"format": FORMAT, "rung": rung})
+    return rung

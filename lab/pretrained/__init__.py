@@ -1,0 +1,1 @@
+"""Reads and writes the folders of published models, as Hugging Face stores them."""
