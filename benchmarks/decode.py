@@ -1,7 +1,8 @@
 """Greedy decoding beside `generate` of transformers, with the same weights, both in float32.
 
-    python -m benchmarks.decode
+    python -m benchmarks.decode [MODEL]...
 
+It times two rungs of the quick start, with random weights, and then each MODEL, such as gpt2.
 Both go from a prompt to text, and must write the same. Contestants take turns. Run nothing else.
 """
 
@@ -23,8 +24,8 @@ from lab.train import machine
 from lab.train.placement import abstract_weights
 
 PROMPT = "The history of the telescope begins"
-TOKENS, ROUNDS = 100, 5
-RUNG = ModelConfig(1024, 128, 128, 2, 1, family=LLAMA)
+TOKENS, ROUNDS = 100, 3
+RUNGS = [ModelConfig(1024, 128, width, 2, 1, family=LLAMA) for width in (64, 128)]
 
 
 def random_rung(config: ModelConfig) -> Model:
@@ -73,11 +74,12 @@ def main() -> None:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     print(f"{machine.detect()}\n\n| Model | Prompts | transformers | scalelab | Ratio |")
-    with tempfile.TemporaryDirectory() as folder:
-        infer.export(random_rung(RUNG), folder)
-        own = {f"{RUNG.name}, own family": random_rung(replace(RUNG, family=OWN))}
-        race(f"{RUNG.name}, llama", folder, 1, own)
-    for name in sys.argv[1:] or ["gpt2"]:
+    for rung in RUNGS:
+        with tempfile.TemporaryDirectory() as folder:
+            infer.export(random_rung(rung), folder)
+            own = {f"{rung.name}, own family": random_rung(replace(rung, family=OWN))}
+            race(f"{rung.name}, llama", folder, 1, own)
+    for name in sys.argv[1:]:
         for batch in (1, 8):
             race(name, name, batch, {})
 

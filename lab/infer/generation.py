@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Array
 from scipy.special import softmax
 
 from lab.data.tokenizer import Tokenizer
@@ -46,7 +47,7 @@ def next_tokens(model: Model, prompt: str, count: int = 10) -> tuple[list[Token]
     [tokens], tokenizer = _fitting(model, [prompt]), model.tokenizer
     reader = Reader(model, 1, len(tokens), CHUNK, rolling=True)
     reader.begin([tokens[:-1]])
-    odds = softmax(reader.advance(tokens[-1:])[0])
+    odds = softmax(np.asarray(reader.advance(tokens[-1:]))[0])
     best = np.argsort(-odds[: tokenizer.vocab_size], kind="stable")[:count].tolist()
 
     def text(token: int, before: list[int]) -> str:
@@ -94,8 +95,11 @@ def _pieces(model: Model, prompts: list[list[int]], sampler: Sampler) -> Iterato
     """The index of a prompt, and more of its continuation."""
     if not prompts or not sampler.max_tokens:
         return
+    length, context = max(map(len, prompts)) + sampler.max_tokens - 1, model.config.context
+    if length > context:
+        log.info("Past the context of %d tokens, text goes on from the last half of it.", context)
     lanes = min(MOST_LANES, 1 << (len(prompts) - 1).bit_length())
-    reader = Reader(model, lanes, max(map(len, prompts)) + sampler.max_tokens, CHUNK, rolling=True)
+    reader = Reader(model, lanes, length, CHUNK, rolling=True)
     order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
     for first in range(0, len(order), reader.lanes):
         group = {index: prompts[index] for index in order[first : first + reader.lanes]}
@@ -105,28 +109,35 @@ def _pieces(model: Model, prompts: list[list[int]], sampler: Sampler) -> Iterato
 def _side_by_side(
     reader: Reader, prompts: dict[int, list[int]], sampler: Sampler
 ) -> Iterator[tuple[int, str]]:
-    tokenizer, context = reader.model.tokenizer, reader.model.config.context
+    tokenizer = reader.model.tokenizer
     ends, indices = {tokenizer.end, *tokenizer.other_ends}, list(prompts)
     chances = [np.random.default_rng(sampler.seed + index) for index in indices]
     transcripts = [Transcript(tokenizer, tokens, sampler.stop) for tokens in prompts.values()]
     texts = [list(tokens) for tokens in prompts.values()]  # Emptied when they are finished.
     reader.begin([text[:-1] for text in texts])
-    noted = False
-    for step in range(sampler.max_tokens):
-        if any(full := [len(text) > context for text in texts]):
-            if not noted:
-                log.info("The context of %d tokens is full. Going on from its last half.", context)
-            noted = True
-            texts = [x[-(context // 2) :] if cut else x for x, cut in zip(texts, full, strict=True)]
-            reader.begin([x[:-1] if cut else None for x, cut in zip(texts, full, strict=True)])
-        logits = reader.advance([text[-1] if text else None for text in texts])
-        for lane in (lane for lane, text in enumerate(texts) if text):
-            token = sampler.choose(logits[lane, : tokenizer.vocab_size], chances[lane])
-            last = token in ends or step + 1 == sampler.max_tokens
-            if piece := transcripts[lane].add([] if token in ends else [token], last):
-                yield indices[lane], piece
+    logits = _advance(reader, texts)
+    for left in reversed(range(sampler.max_tokens)):
+        rows = np.asarray(logits)[:, : tokenizer.vocab_size]
+        chosen = {n: sampler.choose(rows[n], chances[n]) for n, text in enumerate(texts) if text}
+        for lane, token in chosen.items():
             texts[lane].append(token)
-            if last or transcripts[lane].stopped:
+        if left:  # The device works on the next tokens while these become text.
+            logits = _advance(reader, texts)
+        for lane, token in chosen.items():
+            ended = token in ends
+            if piece := transcripts[lane].add([] if ended else [token], last=ended or not left):
+                yield indices[lane], piece
+            if ended or transcripts[lane].stopped:
                 texts[lane].clear()
         if not any(texts):
             return
+
+
+def _advance(reader: Reader, texts: list[list[int]]) -> Array:
+    """Read the last token of each text. One that has outgrown the context loses its first half."""
+    context = reader.model.config.context
+    for lane, text in enumerate(texts):
+        if len(text) > context:
+            del text[: -(context // 2)]
+            reader.begin([*[None] * lane, text[:-1]])
+    return reader.advance([text[-1] if text else None for text in texts])

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int, PyTree
@@ -43,17 +43,18 @@ class Reader:
         self._rolling = rolling and any(config.windows)
         self._programs = _programs(config, self.lanes, slots, self._rolling)
         self._paths: list[list[int]] = [[] for _ in range(self.lanes)]
-        where = jax.tree.leaves(model.params)[0].sharding
+        self._params = jax.tree.leaves(model.params)
+        where = self._params[0].sharding
         if isinstance(where, NamedSharding):
             where = NamedSharding(where.mesh, PartitionSpec())
-        empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self._programs.cache)
+        empty = [np.zeros(x.shape, x.dtype) for x in self._programs.cache]
         self._cache = jax.device_put(empty, where, may_alias=False)
 
     def features(self, queues: Sequence[Sequence[Text]]) -> Float[np.ndarray, "wanted width"]:
         """What is wanted of each text of each lane, in that order."""
         found: list[list[np.ndarray]] = [[] for _ in range(self.lanes)]
         for inputs, wanted in self._chunks(queues):
-            x, self._cache = self._programs.read(self.model.params, self._cache, inputs)
+            x, self._cache = self._programs.read(self._params, self._cache, inputs)
             for lane in np.flatnonzero(wanted.any(1)):
                 found[lane].append(np.asarray(x)[lane, wanted[lane]])
         return np.concatenate([rows for lane in found for rows in lane])
@@ -62,17 +63,17 @@ class Reader:
         """Have each lane read a text, or for None stay as it is."""
         queues = [[] if text is None else [Text(text, len(text))] for text in texts]
         for inputs, _ in self._chunks(queues):
-            _, self._cache = self._programs.read(self.model.params, self._cache, inputs)
+            _, self._cache = self._programs.read(self._params, self._cache, inputs)
 
-    def advance(self, tokens: Sequence[int | None]) -> Float[np.ndarray, "lane vocab"]:
+    def advance(self, tokens: Sequence[int | None]) -> Float[Array, "lane vocab"]:
         """Add a token to each lane that is given one, and return the logits of the next."""
         inputs = np.full((2, self.lanes, 1), -1, np.int32)
         for lane, token in enumerate(tokens):
             if token is not None:
                 inputs[:, lane, 0] = token, len(self._paths[lane])
                 self._paths[lane].append(token)
-        logits, self._cache = self._programs.advance(self.model.params, self._cache, inputs)
-        return np.asarray(logits)
+        logits, self._cache = self._programs.advance(self._params, self._cache, inputs)
+        return logits
 
     def _chunks(self, queues: Sequence[Sequence[Text]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Tokens over positions, and which of them are wanted."""
@@ -113,26 +114,33 @@ def tokenize(model: Model, texts: Sequence[str]) -> list[list[int]]:
 
 
 class _Programs(NamedTuple):
+    """They take weights and cache as lists: a tiny model would wait for trees to be flattened."""
+
     read: Any
     advance: Any
-    cache: PyTree  # Its shapes.
+    cache: list[jax.ShapeDtypeStruct]
 
 
 @cache
 def _programs(config: ModelConfig, lanes: int, slots: int, rolling: bool) -> _Programs:
     model = Transformer(config)
 
-    def read(params: PyTree, held: PyTree, inputs: Int[Array, "2 lane time"]) -> tuple:
+    def apply(variables: PyTree, inputs: Int[Array, "2 lane time"]) -> Any:
         chunk = Chunk.at(inputs[1], slots, rolling)
-        x, changed = model.apply({"params": params, **held}, inputs[0], chunk, mutable="cache")
-        return x, changed
+        return model.apply(variables, inputs[0], chunk, mutable="cache")
 
-    def advance(params: PyTree, held: PyTree, inputs: Int[Array, "2 lane 1"]) -> tuple:
-        x, held = read(params, held, inputs)
-        return model.kernels.logits(x[:, 0], model.head(params)), held
+    params = {"params": nn.unbox(jax.eval_shape(model.new_params, jax.random.key(0)))}
+    empty = jax.eval_shape(apply, params, np.zeros((2, lanes, 1), np.int32))[1]
+    structure = jax.tree.structure(empty | params)
 
-    def first_cache(key: Array) -> PyTree:
-        return read(model.new_params(key), {}, jnp.zeros((2, lanes, 1), jnp.int32))[1]
+    def read(weights: list[Array], held: list[Array], inputs: Array) -> tuple:
+        x, changed = apply(jax.tree.unflatten(structure, held + weights), inputs)
+        return x, jax.tree.leaves(changed)
+
+    def advance(weights: list[Array], held: list[Array], inputs: Array) -> tuple:
+        head = model.head(jax.tree.unflatten(structure, held + weights)["params"])
+        x, held = read(weights, held, inputs)
+        return model.kernels.logits(x[:, 0], head), held
 
     jit = partial(jax.jit, donate_argnums=1)
-    return _Programs(jit(read), jit(advance), jax.eval_shape(first_cache, jax.random.key(0)))
+    return _Programs(jit(read), jit(advance), jax.tree.leaves(empty))

@@ -55,7 +55,8 @@ class Cache(nn.Module):
         is_parent = self.chunk.follows & (self.chunk.positions[:, None] == before[..., None])
         here = jnp.take_along_axis(x, is_parent.argmax(-1)[:, None, :, None], 2)
         slots = (before % self.size)[:, None, :, None]
-        past = jnp.take_along_axis(self._swap("earlier", x), slots, 2)
+        past = jnp.take_along_axis(self._held("earlier", x), slots, 2)
+        self._store("earlier", x, after=past)
         found = jnp.where(is_parent.any(-1)[:, None, :, None], here, past)
         return jnp.where(before[:, None, :, None] >= 0, found, 0)
 
@@ -80,20 +81,25 @@ class Cache(nn.Module):
             stacked = weights.reshape(len(grouped), -1, weights.shape[-1])
             return einsum("bts,bsd->btd", stacked, stack(values)).reshape(-1, dim)
 
-        old = scores(self._swap("key", key), held, held >= 0)
+        old = scores(self._held("key", key), held, held >= 0)
         new = scores(key, chunk.positions[:, None], chunk.follows)
         peak = jnp.maximum(old.max(-1), new.max(-1))[:, None]
         old, new = jnp.exp(old - peak), jnp.exp(new - peak)
-        mixed = mix(old, self._swap("value", value)) + mix(new, value)
+        mixed = mix(old, self._held("value", value)) + mix(new, value)
+        self._store("key", key, after=mixed)
+        self._store("value", value, after=mixed)
         return (mixed / (old.sum(-1) + new.sum(-1))[:, None]).reshape(query.shape)
 
-    def _swap(self, name: str, x: Heads) -> Float[Array, "batch head slot dim"]:
-        """Store the chunk's path, and return what the cache held before."""
-        (batch, heads, _, dim), positions = x.shape, self.chunk.positions
-        held = self.get_variable("cache", name, jnp.zeros((batch, heads, self.size, dim)))
+    def _held(self, name: str, x: Heads) -> Float[Array, "batch head slot dim"]:
+        batch, heads, _, dim = x.shape
+        return self.get_variable("cache", name, jnp.zeros((batch, heads, self.size, dim)))
+
+    def _store(self, name: str, x: Heads, after: Array) -> None:
+        """Keep the chunk's path. Unless the write needs what was read, XLA copies the cache."""
+        (batch, heads, _, _), positions = x.shape, self.chunk.positions
         last = jnp.where(self.chunk.kept, positions, -1).max(-1, keepdims=True)
         stored = self.chunk.kept & (positions > last - self.size)
         slots = jnp.where(stored, positions % self.size, self.size)
         places = jnp.arange(batch)[:, None, None], jnp.arange(heads)[:, None], slots[:, None]
-        self.put_variable("cache", name, held.at[places].set(x, mode="drop"))
-        return held
+        x = x + 0 * after.ravel()[0]
+        self.put_variable("cache", name, self._held(name, x).at[places].set(x, mode="drop"))

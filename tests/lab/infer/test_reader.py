@@ -23,8 +23,8 @@ def test_cached_chunked_and_rolling_decoding_match_the_full_pass(corpus, family,
 
 def test_a_rolling_cache_holds_only_its_window(corpus):
     model = random_model(corpus.tokenizer, "mistral", window=3, kv_heads=2)
-    held = Reader(model, 2, 48, chunk=8, rolling=True)._cache["cache"]["block_0"]["attention"]
-    assert {x.shape for layer in held.values() for x in layer.values()} == {(2, 2, 3, 4)}
+    held = Reader(model, 2, 48, chunk=8, rolling=True)._cache
+    assert {x.shape for x in held} == {(2, 2, 3, 4)}
 
 
 @pytest.mark.parametrize(("family", "window"), SOME[:3])
