@@ -5,12 +5,11 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
-from analysis import columns
 from analysis.counts import SUFFIXES
 from analysis.errors import TableError
 
@@ -21,22 +20,28 @@ SEPARATORS = ",;\t|"
 NUMBER = re.compile(r"([+-]?[\d.,]*\d[.,]?)(e[+-]?\d{1,3})?([kmbgt]?)")
 
 
-def from_file(path: Path, named: Mapping[str, str]) -> pd.DataFrame:
-    """The rows under a file's header, by their row numbers."""
+def read_text(path: Path, exact: bool) -> str:
+    """Unless it must be `exact`, as where only numbers are read, a stray byte does no harm."""
     if not path.is_file():
         raise TableError(f"{path}: no such file. Give a CSV file, or the folder of a sweep.")
     if path.stat().st_size > MAX_BYTES:
         raise TableError(f"{path}: a table can have {MAX_BYTES:,} bytes at most.")
-    # Only numbers and ASCII headers are read, so a stray byte in some name does no harm.
-    text = path.read_text("utf-8-sig", "backslashreplace")
+    try:
+        text = path.read_text("utf-8-sig", "strict" if exact else "backslashreplace")
+    except UnicodeDecodeError:
+        text = "\0"
     if "\0" in text:
-        raise TableError(
-            f"{path}: this is binary, or text that is not UTF-8. Save it as CSV UTF-8."
-        )
+        raise TableError(f"{path}: this is binary, or text that is not UTF-8. Save it as UTF-8.")
     if not text.strip():
         raise TableError(f"{path}: this file is empty.")
-    separator, first = _find_header(text, named)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    return text
+
+
+def from_file(path: Path, known: Callable[[list[str]], int], prose: bool = False) -> pd.DataFrame:
+    """The rows under a file's header, by their row numbers. `known` counts a header's columns."""
+    text = read_text(path, exact=prose)
+    separator, first = _find_header(text, known)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=prose)
     try:
         rows = [_trimmed(row) for row in itertools.islice(reader, first, None)]
     except csv.Error as error:
@@ -50,7 +55,7 @@ def from_file(path: Path, named: Mapping[str, str]) -> pd.DataFrame:
                 f"{path}, row {number}: {len(row)} cells under a header of {len(header)}. "
                 "Put quotes around a cell that has the separator in it."
             )
-        if any("\n" in cell and cell.count(separator) >= len(header) for cell in row):
+        if not prose and any("\n" in cell and cell.count(separator) >= len(header) for cell in row):
             raise TableError(f"{path}, row {number}: a quote opens here and takes in later rows.")
         row += [""] * (len(header) - len(row))
     return pd.DataFrame(list(body.values()), list(body), header, dtype=object)
@@ -83,16 +88,14 @@ def number(cell: str, unit: float = 1, decimal_comma: bool = False) -> float:
     return float(digits + exponent) * (SUFFIXES[suffix] if suffix else unit)
 
 
-def _find_header(text: str, named: Mapping[str, str]) -> tuple[str, int]:
+def _find_header(text: str, known: Callable[[list[str]], int]) -> tuple[str, int]:
     """The separator and the row, under any title, that give the most columns that are known."""
     scores = {}
     for separator in SEPARATORS:
         start = io.StringIO(text[: csv.field_size_limit() - 1])
         reader = csv.reader(start, delimiter=separator, skipinitialspace=True)
         for place, row in enumerate(map(_trimmed, itertools.islice(reader, TITLE_ROWS))):
-            found = [columns.candidates(row, role, named) for role in (*columns.COUNTS, "loss")]
-            known = len({places[0] for places in found if places})
-            scores[separator, place] = known * (len(row) > 1), len(row)
+            scores[separator, place] = known(row) * (len(row) > 1), len(row)
     return max(scores, key=lambda key: scores[key])
 
 

@@ -59,6 +59,12 @@ def candidates(header: Sequence[str], role: str, named: Mapping[str, str]) -> li
     return []
 
 
+def known(named: Mapping[str, str], header: Sequence[str]) -> int:
+    """How many of a header's columns hold a count or the loss."""
+    found = [candidates(header, role, named) for role in (*COUNTS, "loss")]
+    return len({places[0] for places in found if places})
+
+
 def matching(header: Sequence[str], name: str) -> list[int]:
     """The columns called `name`: exactly, or else in another letter case."""
     exact = [place for place, other in enumerate(header) if other == name]

@@ -10,8 +10,9 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from analysis.counts import format_count, format_flops
-from analysis.figures import ladder, laws
+from analysis.figures import ladder, laws, shots
 from analysis.figures.style import Picture
+from analysis.gains import Comparison
 from analysis.study import Study, records
 from analysis.sweep import Sweep
 
@@ -45,6 +46,32 @@ def of_sweep(sweep: Sweep) -> dict[str, bytes]:
         forecasts=forecasts,
         largest=max(forecasts, key=lambda point: point["flops"], default=None),
     )
+
+
+def of_shots(comparisons: Sequence[Comparison]) -> dict[str, bytes]:
+    sections = [
+        (each, list(shots.draw(each, f"shots{number or ''}")), _size_stops(each))
+        for number, each in enumerate(comparisons, len(comparisons) > 1)
+    ]
+    pictures = [picture for _, drawn, _ in sections for picture in drawn]
+    return _files("shots.html", pictures, None, notes=[], sections=sections)
+
+
+def _size_stops(comparison: Comparison) -> list[dict[str, Any]]:
+    """What the slider shows at each size whose validation loss is known."""
+    losses, rows = comparison.losses, comparison.accuracy.query("most")
+    scores = rows[rows["task"].isin(comparison.tasks)].groupby("params")["value"].mean()
+    sizes = losses.index.intersection(scores.index)
+    return [
+        {
+            "params": format_count(params),
+            "x": np.log(params / sizes[0]) / np.log(sizes[-1] / sizes[0]),
+            "loss": round(losses[params], 3),
+            "score": round(100 * scores[params], 1),
+        }
+        for params in sizes
+        if len(sizes) > 1
+    ]
 
 
 def _files(

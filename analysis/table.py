@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,7 +90,7 @@ class _Sheet:
             self.name, self.cells = "The table", cells.from_frame(source)
         else:
             path = Path(source, "runs.csv") if Path(source).is_dir() else Path(source)
-            self.name, self.cells = str(path), cells.from_file(path, named)
+            self.name, self.cells = str(path), cells.from_file(path, partial(columns.known, named))
         self.header = list(self.cells.columns)
         self.places = columns.assign(self.header, named, with_loss, self.name)
         self.notes: list[str] = []

@@ -1,10 +1,13 @@
-"""A fit and a forecast, in a few lines of plain text."""
+"""A fit, a forecast and a comparison of shots, in a few lines of plain text."""
 
 import pandas as pd
 
 from analysis.counts import format_count, format_flops
+from analysis.gains import Comparison
 from analysis.study import Study
 from experiments.console import columns
+
+MOST_TASKS_SHOWN = 12
 
 
 def describe_study(study: Study) -> str:
@@ -50,3 +53,16 @@ def describe_forecast(answer: pd.DataFrame) -> str:
                 )
             )
     return "\n".join([columns(rows), *ranges, f"This is {answer['method'].iloc[0]}."])
+
+
+def describe_shots(comparison: Comparison) -> str:
+    means, count = comparison.means(), len(comparison.tasks)
+    subject = f"the mean of {count} tasks" if count > 1 else comparison.tasks[0]
+    parts = [f"{comparison.family or 'Scores'}: {comparison.metric} in %, on {subject}"]
+    rows = [[format_count(n), *(f"{100 * x:.1f}" for x in means.loc[n])] for n in means.index]
+    parts.append(columns([["params", *(f"{setting}-shot" for setting in means)], *rows]))
+    if 1 < len(gains := comparison.task_gains) <= MOST_TASKS_SHOWN:
+        rows = [[task, *(f"{100 * x:+.1f}" for x in gains.loc[task])] for task in gains.index]
+        parts.append(columns([["gain", *map(format_count, gains.columns.to_numpy())], *rows]))
+    verdict = f"Does the gain from examples grow with size? {comparison.trend()}"
+    return "\n\n".join([*parts, verdict, *comparison.notes])

@@ -2,7 +2,7 @@
 
 import typer
 
-from experiments.commands import laws, models, sweeps
+from experiments.commands import laws, models, shots, sweeps
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,3 +23,5 @@ app.command()(laws.fit)
 app.command()(laws.forecast)
 app.command()(models.sample)
 app.command()(models.export)
+app.command()(shots.fewshot)
+app.command()(shots.emergence)

@@ -8,10 +8,12 @@ from lab.errors import InputError
 FORMAT = 1  # Of a sweep's folder.
 REPORT = ["fit.json", "report.html", "figures"]
 TABLES = ["runs.csv", "curves.csv", "sweep.json", "forecast.json", "showcase.json"]
+SCORES = ["scores.csv", "items.csv", "training.csv", "records", "units"]
 
 
 def check_for_sweep(out: Path) -> None:
-    _check(out, TABLES + REPORT, ours=(out / "units").is_dir())
+    ours = (out / "units").is_dir() and not (out / "shots.json").exists()
+    _check(out, [*TABLES, *REPORT, "shots.json"], ours)
     about = files.read_json(out / "sweep.json")
     if isinstance(about, dict) and about.get("format", 0) > FORMAT:
         raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
@@ -21,6 +23,21 @@ def check_for_report(out: Path) -> None:
     fit = files.read_json(out / "fit.json")
     fitted = isinstance(fit, dict) and {"law", "laws", "format"} <= fit.keys()
     _check(out, REPORT, ours=fitted and not (out / "units").is_dir())
+
+
+def check_for_scores(out: Path, tables: bool = True) -> None:
+    """Without `tables`, only a report is to be written, and it may go beside the user's own."""
+    about = files.read_json(out / "shots.json")
+    about = about if isinstance(about, dict) else {}
+    if about.get("format", 0) > FORMAT:
+        raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
+    _check(out, ["shots.json", *REPORT], ours="format" in about)
+    _check(out, SCORES, ours=not tables or bool(about.get("tables")))
+
+
+def claim_for_scores(out: Path, tables: bool = True) -> None:
+    if tables or not (out / "shots.json").exists():
+        files.write_json(out / "shots.json", {"format": FORMAT, "tables": tables})
 
 
 def _check(out: Path, names: list[str], ours: bool) -> None:

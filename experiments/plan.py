@@ -139,15 +139,20 @@ def make_plan(spec: Spec, out: Path | str, machine: Machine | None = None) -> Pl
             ladders.refuse_few_steps(draft)
 
     def unit(draft: ladders.Draft) -> Unit:
-        train = spec.train
-        settings = draft.config, draft.recipe, train.seed, train.precision or machine.precision
-        where = machine, _place(draft, spec, machine), out / "units", train.checkpoints
-        return Unit(*settings, corpus, draft.budgets, *where)
+        return unit_of(draft, spec, corpus, machine, out, spec.train.seed)
 
     plan = Plan(spec, out, machine, corpus, [*map(unit, ladder)], [*map(unit, held_out)])
     for warning in _warnings(plan) if hosts.leads() else ():
         log.warning(warning)
     return plan
+
+
+def unit_of(
+    draft: ladders.Draft, spec: Spec, corpus: Corpus, machine: Machine, out: Path, seed: int
+) -> Unit:
+    settings = draft.config, draft.recipe, seed, spec.train.precision or machine.precision
+    where = machine, _place(draft, spec, machine), out / "units", spec.train.checkpoints
+    return Unit(*settings, corpus, draft.budgets, *where)
 
 
 def refuse_a_full_disk(plan: Plan) -> None:

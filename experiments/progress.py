@@ -10,6 +10,7 @@ from rich import progress
 
 from analysis.counts import format_count, format_duration
 from experiments.console import stderr
+from lab.train.trunk import Observer
 from lab.train.unit import Result, Unit
 
 QUIET_SECONDS = 30  # The longest wait between lines where there is no bar.
@@ -17,12 +18,12 @@ QUIET_SECONDS = 30  # The longest wait between lines where there is no bar.
 log = logging.getLogger(__name__)
 
 
-class Progress:
+class Progress(Observer):
     def __init__(self, units: Sequence[Unit]) -> None:
         self._left = sum(_work(unit, unit.steps_left()) for unit in units)
         self._points = sum(len(unit.budgets) for unit in units)
         self._finished = self._points - sum(len(unit.pending()) for unit in units)
-        self._done = 0.0
+        self._done, self._seeds = 0.0, len({unit.seed for unit in units}) > 1
         self._started = self._spoke = time.monotonic()
         self._lock = threading.Lock()
         columns = progress.BarColumn(), progress.TextColumn("{task.description}")
@@ -46,18 +47,19 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def advance(self, unit: Unit, steps: int) -> None:
+    def advanced(self, unit: Unit, steps: int) -> None:
         with self._lock:
             self._done += _work(unit, steps)
             self._bar.update(self._task, completed=self._done, description=self._status())
             if self._bar.disable and time.monotonic() - self._spoke > QUIET_SECONDS:
                 self._say(f"{unit.rung} is training")
 
-    def finish(self, unit: Unit, steps: int, result: Result) -> None:
+    def finished(self, unit: Unit, steps: int, result: Result) -> None:
         outcome = result.status if result.loss is None else f"loss {result.loss:.4f}"
         with self._lock:
             self._finished += 1
-            self._say(f"{unit.rung:>7} at {format_count(unit.tokens(steps)):>5} tokens: {outcome}")
+            name = f"{unit.rung}, seed {unit.seed}," if self._seeds else unit.rung
+            self._say(f"{name:>7} at {format_count(unit.tokens(steps)):>5} tokens: {outcome}")
 
     def _say(self, news: str) -> None:
         self._spoke = time.monotonic()

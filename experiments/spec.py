@@ -5,24 +5,44 @@ import glob
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import pydantic
 import tomli_w
 from pydantic_core import ErrorDetails
 
-from experiments.schema import ALTERNATIVES, BUILT_IN_SPECS, QUICK_START, Spec
+from experiments.schema import (
+    ALTERNATIVES,
+    BUILT_IN_SPECS,
+    EPISODES,
+    QUICK_START,
+    Emergence,
+    Spec,
+    Table,
+)
 from experiments.text import short_name
 from lab import files
 from lab.data.sources import BUILT_IN, TFDS, TOKENS
 from lab.errors import InputError
+
+Kind = TypeVar("Kind", bound=Table)
 
 
 def load_spec(
     name: str | Path = QUICK_START, data: str | None = None, settings: Sequence[str] = ()
 ) -> Spec:
     """Read a TOML file or a built-in spec, then apply `data` and `KEY=VALUE` settings."""
-    built_in = {path.stem: path for path in BUILT_IN_SPECS.glob("*.toml")}
+    return _load(Spec, BUILT_IN_SPECS, name, data, settings)
+
+
+def load_emergence(name: str | Path = EPISODES, settings: Sequence[str] = ()) -> Emergence:
+    return _load(Emergence, BUILT_IN_SPECS / "emergence", name, None, settings)
+
+
+def _load(
+    kind: type[Kind], folder: Path, name: str | Path, data: str | None, settings: Sequence[str]
+) -> Kind:
+    built_in = {path.stem: path for path in sorted(folder.glob("*.toml"))}
     path = Path(name) if Path(name).is_file() else built_in.get(str(name))
     if path is None:
         raise InputError(f"{name}: no such spec file. Built-in specs: {', '.join(built_in)}.")
@@ -32,9 +52,9 @@ def load_spec(
     if data is not None:
         _set(values, "data.source", data)
     try:
-        return Spec.model_validate(values)
+        return kind.model_validate(values)
     except pydantic.ValidationError as error:
-        problems = (_explain(problem, str(name), changed) for problem in error.errors()[:5])
+        problems = (_explain(kind, problem, str(name), changed) for problem in error.errors()[:5])
         raise InputError("\n".join(problems)) from None
 
 
@@ -62,6 +82,12 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _start_paths_at(folder: Path, values: dict[str, Any]) -> None:
     """Put a folder before each relative path of a spec, which has not been checked yet."""
     data, train = values.get("data"), values.get("train")
+    for key, names in (
+        list(given.items()) if isinstance(given := values.get("fewshot"), dict) else ()
+    ):
+        if key in ("models", "tasks"):  # Each can be a name too.
+            names = names if isinstance(names, list) else [names]
+            given[key] = [str(folder / str(x)) if (folder / str(x)).exists() else x for x in names]
     mixture = data.get("mixture") if isinstance(data, dict) else None
     places = [(data, "source"), (data, "validation"), (data, "tokenizer"), (train, "checkpoints")]
     places += [(item, "source") for item in mixture] if isinstance(mixture, list) else []
@@ -107,26 +133,25 @@ def _set(values: dict[str, Any], key: str, value: Any) -> None:
     values[last] = value
 
 
-def _explain(problem: ErrorDetails, name: str, changed: Sequence[str]) -> str:
+def _explain(kind: type[Table], problem: ErrorDetails, name: str, changed: Sequence[str]) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
     key = "".join(parts).removeprefix(".")
     place = "--set" if any(key.startswith(c) or c.startswith(key) for c in changed) else name
     if problem["type"] == "extra_forbidden":
-        known = _keys(problem["loc"][:-1])
+        known = _keys(kind, problem["loc"][:-1])
         close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The keys there are {', '.join(known)}."
         return f"{place}: unknown key {key}. {hint}"
     if problem["type"] == "missing":
         return f"{place}: {key} is missing."
     if problem["type"] == "value_error":
-        return f"{place}: {key}: {problem['ctx']['error']}."
+        return ": ".join(filter(None, [place, key, f"{problem['ctx']['error']}."]))
     advice = "Give a table" if problem["type"] == "model_type" else problem["msg"]
     return f"{place}: {key} is {repr(problem['input'])[:60]}. {advice}."
 
 
-def _keys(location: Sequence[str | int]) -> list[str]:
+def _keys(table: Any, location: Sequence[str | int]) -> list[str]:
     """The keys of the table at a location in a spec."""
-    table: Any = Spec
     for part in location:
         if isinstance(part, str):
             annotation = table.model_fields[part].annotation

@@ -79,7 +79,7 @@ class _Observer(Observer):
         self.events = Events()
 
     def advanced(self, unit: Unit, steps: int) -> None:
-        self.progress.advance(unit, steps)
+        self.progress.advanced(unit, steps)
 
     def logged(self, unit: Unit, record: Record) -> None:
         self.events.write(unit.log_folder(record["branch"]), record)
@@ -96,7 +96,7 @@ class _Observer(Observer):
         self.events.close(unit.log_folder(TRUNK).parent)
         with self.lock:
             tables.write_runs(self.plan)
-        self.progress.finish(unit, steps, result)
+        self.progress.finished(unit, steps, result)
 
 
 def _make_forecasts(plan: Plan) -> None:

@@ -1,16 +1,13 @@
 """The files through which `analysis` learns what `lab` did, rebuilt from the units' results."""
 
-import csv
-import io
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from experiments import isoflop
 from experiments.folders import FORMAT
 from experiments.plan import Plan, Point
+from experiments.sheets import write_csv
 from experiments.spec import to_toml
 from lab import files
 from lab.train import logs
@@ -30,7 +27,7 @@ CURVE_ROWS = 500  # At most, for each trunk or cooldown.
 def write_runs(plan: Plan) -> None:
     results = ((point, point.result) for point in plan.points)
     rows = [_run_row(plan, point, result) for point, result in results if result]
-    _write_csv(plan.out / "runs.csv", [*RUN_COLUMNS, *_source_columns(plan)], rows)
+    write_csv(plan.out / "runs.csv", [*RUN_COLUMNS, *_source_columns(plan)], rows)
 
 
 def write_curves(plan: Plan) -> None:
@@ -50,7 +47,7 @@ def write_curves(plan: Plan) -> None:
                 costs = (point.params, tokens, 6 * point.params * tokens)
                 row = (*costs, round(loss, 5), unit.rung, point.role, branch)
                 rows.append(dict(zip(CURVE_COLUMNS, row, strict=True)))
-    _write_csv(plan.out / "curves.csv", CURVE_COLUMNS, rows)
+    write_csv(plan.out / "curves.csv", CURVE_COLUMNS, rows)
 
 
 def write_about(plan: Plan) -> None:
@@ -121,11 +118,3 @@ def _run_row(plan: Plan, point: Point, result: Result) -> dict[str, Any]:
 def _source_columns(plan: Plan) -> list[str]:
     parts = plan.corpus.validation
     return [f"loss_{part.name}" for part in parts] if len(parts) > 1 else []
-
-
-def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    files.write_whole(path, text.getvalue())

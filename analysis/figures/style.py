@@ -8,13 +8,16 @@ import matplotlib
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from analysis.counts import format_count
 
 INK, GREY, ACCENT, BLUE, GREEN = "#1f2430", "#8a8f99", "#d55e00", "#0072b2", "#009e73"
+MORE_COLOURS = "#cc79a7", "#e69f00", "#56b4e9", "#f0e442"  # Of Okabe and Ito, like those.
 STYLE: dict[Any, Any] = {
     "font.size": 10,
+    "axes.prop_cycle": cycler(color=[BLUE, ACCENT, GREEN, INK, GREY, *MORE_COLOURS]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -91,6 +94,12 @@ def shades(values: Iterable[Any]) -> dict[Any, Any]:
     levels = sorted(set(values))
     colours = matplotlib.colormaps["viridis"](np.linspace(0.88, 0, len(levels)))
     return dict(zip(levels, map(tuple, colours), strict=True))
+
+
+def plain(text: str) -> str:
+    """A user's name for a label: short, and never read as a formula."""
+    short = text if len(text) <= 40 else text[:39] + "…"
+    return "".join(x if x.isprintable() else " " for x in short).replace("$", r"\$")
 
 
 def dot_size(count: int) -> float:

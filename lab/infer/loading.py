@@ -8,7 +8,7 @@ from lab import files
 from lab.errors import InputError
 from lab.model.config import ModelConfig
 from lab.model.trained import Model
-from lab.pretrained import reading
+from lab.pretrained import hub, reading
 from lab.train import checkpoint
 
 
@@ -20,6 +20,15 @@ def load_model(name: Path | str, mesh: Mesh | None = None) -> Model:
 
 def load_config(name: Path | str) -> ModelConfig:
     return checkpoint.read_config(name) if _is_ours(name) else reading.read_config(str(name))[0]
+
+
+def fingerprint(name: Path | str) -> str:
+    """Changes when the model's files do."""
+    if _is_ours(name):
+        return files.digest(files.read_json(files.absolute(name) / files.CHECKSUMS))
+    small = (hub.find(str(name), file) for file in ("config.json", "tokenizer.json"))
+    stats = [path.stat() for path in [*hub.weight_files(str(name)), *filter(None, small)]]
+    return files.digest([[str(name), stat.st_size, stat.st_mtime_ns] for stat in stats])
 
 
 def _is_ours(name: Path | str) -> bool:

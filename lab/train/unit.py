@@ -10,6 +10,7 @@ Saved states and checkpoints can be in a folder of the same name elsewhere, such
 """
 
 import ast
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -32,10 +33,10 @@ from lab.train.recipe import Recipe
 SOURCES = ["model/*.py", "data/batches.py", "train/recipe.py", "train/step.py"]
 
 
-def code_digest() -> str:
+def code_digest(sources: Sequence[str] = SOURCES) -> str:
     """A hash of the model and its training, blind to comments, docstrings and layout."""
     root = Path(__file__).parents[1]
-    trees = [ast.parse(path.read_bytes()) for name in SOURCES for path in sorted(root.glob(name))]
+    trees = [ast.parse(path.read_bytes()) for name in sources for path in sorted(root.glob(name))]
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
             node

@@ -1,0 +1,137 @@
+"""Scores models on tasks, one model in memory at a time, and keeps each record as it is made."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from analysis.counts import format_count
+from experiments import folders, score_files
+from experiments.checkpoints import points_of
+from lab import files
+from lab.errors import InputError
+from lab.infer.loading import fingerprint, load_config, load_model
+from lab.model.trained import Model
+from lab.tasks.judging import judge
+from lab.tasks.task import Task
+from lab.train.unit import code_digest
+
+BLOCK = 100  # Items between saves.
+QUIET_SECONDS = 10
+SOURCES = ["model/*.py", "infer/*.py", "pretrained/*.py", "tasks/task.py", "tasks/judging.py"]
+
+log = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+
+
+class Entrant(NamedTuple):
+    source: str
+    facts: dict[str, Any]  # Its columns in scores.csv.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What every model is asked."""
+
+    tasks: Sequence[Task]
+    shots: Sequence[int] = (0, 1, 5)
+    limit: int | None = None
+    seed: int = 0
+    share: int = 1  # How many items in a row have the same examples.
+
+
+def run_fewshot(models: Sequence[str], trial: Trial, out: Path | str) -> None:
+    """Write scores.csv and items.csv. What the folder has from earlier is not scored again."""
+    out = Path(out)
+    folders.check_for_scores(out)
+    if twice := [name for name, n in Counter(task.name for task in trial.tasks).items() if n > 1]:
+        raise InputError(f"Two tasks are called {twice[0]}. Rename one file.")
+    if not trial.shots or trial.share < 1 or trial.limit == 0:
+        raise InputError("Give some --shots, and a --limit and a --share of 1 or more.")
+    for task in trial.tasks:
+        task.check_shots(max(trial.shots))
+    entrants = [entrant for name in dict.fromkeys(models) for entrant in _entrants(name)]
+
+    folders.claim_for_scores(out)
+    with FileLock(out / ".lock"):
+        scores, items = [], []
+        for entrant in entrants:
+            for task, records in _records(entrant, trial, out / "records"):
+                facts = entrant.facts | {"task": task.name}
+                scores += _summary(facts, task, records)
+                items += [facts | x | {"draw": x["item"] // trial.share} for x in records]
+        score_files.write(out, scores, items)
+
+
+def _entrants(name: str) -> Iterator[Entrant]:
+    if not (points := points_of(name)):
+        config = load_config(name)
+        yield Entrant(name, {"family": config.family.name, "model": name, "params": config.params})
+    for point in points or ():
+        load_config(point["checkpoint"])
+        facts = {key: point[key] for key in ("params", "tokens", "loss")}
+        label = f"{point['rung']}@{format_count(point['tokens'])}"
+        yield Entrant(point["checkpoint"], facts | {"family": name.rstrip("/"), "model": label})
+
+
+def _records(entrant: Entrant, trial: Trial, root: Path) -> Iterator[tuple[Task, list[Record]]]:
+    """For each task and number of shots."""
+    model: Model | None = None
+    common = [fingerprint(entrant.source), code_digest(SOURCES), trial.seed, trial.share]
+    for task in trial.tasks:
+        folder, count = root / files.digest([*common, asdict(task)]), len(task.items[: trial.limit])
+        for shots in sorted(set(trial.shots)):
+            records, spoke = list[Record](), time.monotonic()
+            place = f"{entrant.facts['model']} on {task.name}, {shots}-shot"
+            for first in range(0, count, BLOCK):
+                indices, path = range(first, min(first + BLOCK, count)), f"{shots}-{first}.json"
+                block = files.read_json(folder / path) or []
+                if missing := indices[len(block) :]:
+                    model = model or load_model(entrant.source)
+                    try:
+                        block += judge(model, task, missing, shots, trial.seed, trial.share)
+                    except InputError as error:
+                        raise InputError(f"{place}: {error}") from None
+                    files.write_json(folder / path, block)
+                records += block[: len(indices)]
+                if time.monotonic() - spoke > QUIET_SECONDS and len(records) < count:
+                    log.info("%s: %d of %d items.", place, len(records), count)
+                    spoke = time.monotonic()
+            log.info(
+                "%s: accuracy %.4f.%s", place, fmean(x["acc"] for x in records), _lost(records)
+            )
+            yield task, records
+
+
+def _lost(records: list[Record]) -> str:
+    short, cut = sum(x["examples"] < x["shots"] for x in records), sum(x["cut"] for x in records)
+    kept = fmean(record["examples"] for record in records)
+    return (
+        f" To fit the context, {short:,} prompts lost examples, leaving {kept:.1f} on average."
+        * bool(short)
+        + f" {cut:,} items are too long for the context, and lost their start." * bool(cut)
+    )
+
+
+def _summary(facts: Record, task: Task, records: list[Record]) -> list[Record]:
+    names = [name for name in ("acc", "acc_norm", "logprob", "brier") if name in records[0]]
+    means = {name: fmean(record[name] for record in records) for name in names}
+    means["ppl"] = math.exp(min(-means["logprob"], 700))
+    items = task.items[: len(records)]
+    facts = facts | {
+        "shots": records[0]["shots"],
+        "items": len(records),
+        "examples": fmean(record["examples"] for record in records),
+        "described": bool(task.description),
+    }
+    if task.kind == "choice":
+        facts["chance"] = fmean(len(item.right) / len(item.answers) for item in items)
+    return [facts | {"metric": name, "value": value} for name, value in means.items()]
