@@ -81,7 +81,7 @@ def _numbers(name: str, role: str, column: pd.Series, comma: bool) -> pd.Series:
         (values < 1) if role == "params" else (role == "shots") & ((values < 0) | (values % 1 > 0))
     )
     if bad.any():
-        row = bad.idxmax()
+        row = column.index[bad][0]
         advice = "Give a number" + ", or leave the cell empty" * (role not in ("params", "shots"))
         raise TableError(f"{name}, row {row}: {role} is {quote(column[row])}. {advice}.")
     return values

@@ -33,7 +33,7 @@ def run_emergence(spec: Emergence, out: Path | str) -> None:
         return run_fewshot(given.models, trial, out)
     check_code_is_current()
     folders.check_for_scores(out)
-    episodes = Episodes(**spec.episodes.model_dump() | {"tasks": tuple(spec.episodes.tasks)})
+    episodes = Episodes(**spec.episodes.model_dump())
     units = _units(spec, episodes, out)
     folders.claim_for_scores(out)
     with Progress(units) as progress:

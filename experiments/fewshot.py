@@ -24,6 +24,7 @@ from lab.tasks.task import Task
 from lab.train.unit import code_digest
 
 BLOCK = 100  # Items between saves.
+METRICS = ["acc", "acc_norm", "logprob", "brier"]
 QUIET_SECONDS = 10
 SOURCES = ["model/*.py", "infer/*.py", "pretrained/*.py", "tasks/task.py", "tasks/judging.py"]
 
@@ -122,7 +123,7 @@ def _lost(records: list[Record]) -> str:
 
 
 def _summary(facts: Record, task: Task, records: list[Record]) -> list[Record]:
-    names = [name for name in ("acc", "acc_norm", "logprob", "brier") if name in records[0]]
+    names = [name for name in METRICS if name in records[0]]
     means = {name: fmean(record[name] for record in records) for name in names}
     means["ppl"] = math.exp(min(-means["logprob"], 700))
     items = task.items[: len(records)]

@@ -193,7 +193,8 @@ class Spec(Table):
 
 class Episodes(Table):
     tasks: Annotated[list[Literal["recall", "shift"]], LISTED, SHORT] = ["recall", "shift"]
-    symbols: Annotated[Count, Field(ge=2, le=1024)] = 32
+    # A prime. Of 32 symbols, a model can learn the shift only modulo 16 or 4, and stay there.
+    symbols: Annotated[Count, Field(ge=2, le=1024)] = 31
     pairs: Annotated[Count, Field(ge=2, le=256)] = 16
     keys: Positive = 4
     train: Annotated[Count, Field(ge=1, le=10**7)] = 200_000

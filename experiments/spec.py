@@ -82,11 +82,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _start_paths_at(folder: Path, values: dict[str, Any]) -> None:
     """Put a folder before each relative path of a spec, which has not been checked yet."""
     data, train = values.get("data"), values.get("train")
-    for key, names in (
-        list(given.items()) if isinstance(given := values.get("fewshot"), dict) else ()
-    ):
-        if key in ("models", "tasks"):  # Each can be a name too.
-            names = names if isinstance(names, list) else [names]
+    if isinstance(given := values.get("fewshot"), dict):
+        for key in given.keys() & {"models", "tasks"}:  # Each can be a name too.
+            names = given[key] if isinstance(given[key], list) else [given[key]]
             given[key] = [str(folder / str(x)) if (folder / str(x)).exists() else x for x in names]
     mixture = data.get("mixture") if isinstance(data, dict) else None
     places = [(data, "source"), (data, "validation"), (data, "tokenizer"), (train, "checkpoints")]

@@ -4,7 +4,7 @@ The pair at place k has k examples before it, so one pass scores every number of
 has symbols of its own, which tell a model the task.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import NamedTuple
@@ -33,7 +33,7 @@ Pairs = Int[np.ndarray, "episode pair"]
 
 @dataclass(frozen=True)
 class Episodes:
-    tasks: tuple[str, ...]
+    tasks: Sequence[str]
     symbols: int
     pairs: int
     keys: int  # Of an episode of recall.
@@ -61,7 +61,7 @@ class Episodes:
 
     def tests(self) -> dict[str, tuple[Int[np.ndarray, "episode time"], Pairs]]:
         """Unseen episodes and their labels. A control shows labels that are drawn at random."""
-        tests = {}
+        tests: dict[str, tuple[np.ndarray, Pairs]] = {}
         for index, task in enumerate(self.tasks):
             shown = self._draw(task, self.test, TEST)
             control, chance = shown.copy(), np.random.default_rng(index)
