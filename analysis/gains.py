@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from analysis.columns import quote
 from analysis.errors import TableError
 from analysis.scores import ACCURACIES, RUN, read_items, read_scores
 from analysis.trends import Trend, trend
@@ -144,7 +145,9 @@ def compare_shots(source: pd.DataFrame | Path | str) -> list[Comparison]:
         raise TableError(f"A report takes {MOST_FAMILIES} families and {MOST_TASKS} tasks at most.")
     comparisons = []
     for family, rows in scores.groupby("family", sort=False):
-        if not (metric := next((x for x in ACCURACIES if x in set(rows["metric"])), None)):
-            raise TableError(f"{source}: no metric of {family} is one of {', '.join(ACCURACIES)}.")
-        comparisons.append(Comparison(str(family), metric, rows, items))
+        each = (Comparison(str(family), metric, rows, items) for metric in ACCURACIES)
+        if not (found := next((x for x in each if x.metric in set(x.scores["metric"])), None)):
+            metrics = ", ".join(ACCURACIES)
+            raise TableError(f"No metric of the family {quote(str(family))} is one of {metrics}.")
+        comparisons.append(found)
     return comparisons

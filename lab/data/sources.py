@@ -16,9 +16,8 @@ from lab.errors import InputError
 
 BUILT_IN = "builtin:sotu"
 TFDS, TOKENS = "tfds:", "tokens:"
-LEAST_OF_A_SHARD = (
-    20_000  # Characters. A sample takes small files whole, and not their first lines.
-)
+# In characters. A sample takes small files whole, and not their first lines.
+LEAST_OF_A_SHARD = 20_000
 
 
 @dataclass(frozen=True)
