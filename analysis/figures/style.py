@@ -82,7 +82,8 @@ def log_axis(axis: Axis, column: str) -> None:
         axis.set_major_formatter("{x:g}")
     else:
         few = high / low < (10 if column == "flops" else 300)
-        axis.set_major_locator(LogLocator(subs=(1, 3) if few else (1,), numticks=7))
+        steps = (1, 2, 5) if high / low < 10 else (1, 3) if few else (1,)
+        axis.set_major_locator(LogLocator(subs=steps, numticks=7))
         if column != "flops" or few:
             axis.set_major_formatter(FuncFormatter(lambda x, _: format_count(x)))
     axis.set_minor_locator(NullLocator())

@@ -10,6 +10,7 @@ import pytest
 from lab.infer import Sampler, generate, load_model
 
 
+@pytest.mark.external
 def test_a_family_trains_writes_and_is_exported_and_scored(scalelab, spec):
     swept = scalelab("sweep", spec, "--set", "model.family=Mistral", "--out", "out")
     runs = pd.read_csv("out/runs.csv")
