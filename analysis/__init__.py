@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 from analysis.errors import NoLawError, TableError
 from analysis.forecasting import Forecaster
 from analysis.gains import compare_shots
+from analysis.sheet import Source
 from analysis.study import Study, forecast_caveats
-from analysis.table import Source, Table, read_planned, read_table
+from analysis.table import Table, read_planned, read_table
+from analysis.verdicts import compare
 
-__all__ = ["NoLawError", "Study", "TableError", "compare_shots", "fit", "forecast"]
+__all__ = ["NoLawError", "Study", "TableError", "compare", "compare_shots", "fit", "forecast"]
 
 log = logging.getLogger(__name__)
 

@@ -24,6 +24,10 @@ NAMES = {
     "seed": ["seed"],
     "role": ["role"],
     "status": ["status"],
+    "variant": ["variant", "setup|recipe|method|experiment|condition|optimi[sz]er|arch(itecture)?"],
+    "seconds": ["(device|gpu|tpu|chip)seconds", "seconds"],
+    "bits_per_byte": ["(val(idation)?|eval)?(bitsperbyte|bpb)"],
+    "edge": ["edge"],
 }
 UNITS: dict[str, float] = {
     **{suffix: unit for suffix, unit in SUFFIXES.items() if suffix},

@@ -10,11 +10,12 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from analysis.counts import format_count, format_flops
-from analysis.figures import ladder, laws, shots
+from analysis.figures import ladder, laws, shots, variants
 from analysis.figures.style import Picture
 from analysis.gains import Comparison
 from analysis.study import Study, records
 from analysis.sweep import Sweep
+from analysis.verdicts import Contest
 
 FILES = [
     "report.html",
@@ -28,10 +29,17 @@ def of_study(study: Study) -> dict[str, bytes]:
     return _files("table.html", list(laws.draw(study)), study, notes=notes)
 
 
+def of_contest(contest: Contest) -> dict[str, bytes]:
+    pictures = [variants.of_contest(contest)]
+    return _files("contest.html", pictures, None, contest=contest, notes=contest.notes)
+
+
 def of_sweep(sweep: Sweep) -> dict[str, bytes]:
     runs = sweep.runs
     if sweep.study:
-        runs = runs.assign(residual=sweep.study.fit.loss(runs) / runs["loss"] - 1)
+        errors = sweep.study.fit.loss(runs) / runs["loss"] - 1
+        described = (runs["variant"] == runs["variant"].iloc[0]) | sweep.about["one_law"]
+        runs = runs.assign(residual=errors.where(described))
     forecasts = records(sweep.forecasts.dropna())
     return _files(
         "sweep.html",
@@ -41,6 +49,7 @@ def of_sweep(sweep: Sweep) -> dict[str, bytes]:
         notes=sweep.notes,
         ladder=sweep.ladder,
         showcase=sweep.showcase,
+        contest=sweep.contest,
         runs=records(runs),
         sources=[name.removeprefix("loss_") for name in runs.filter(regex="^loss_").columns],
         forecasts=forecasts,

@@ -14,7 +14,8 @@ from analysis.errors import NoLawError, TableError
 from analysis.fitting import Fit, fit_law
 from analysis.forecasting import FRESH_PASSES, Forecaster
 from analysis.laws import FLOOR, LAWS
-from analysis.table import Table, name_rows
+from analysis.sheet import name_rows
+from analysis.table import Table
 
 FORMAT = 1
 BACKTEST_REACHES = (10, 3, 1.5)  # The first that leaves enough runs is shown.

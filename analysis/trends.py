@@ -5,18 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from analysis.intervals import Noise, half_width
 from analysis.scores import RUN
 
 LEVEL = 0.95
 LEAST_TASKS = 3
-
-
-class Noise(NamedTuple):
-    source: str
-    variance: float
-    freedom: float
 
 
 class Trend(NamedTuple):
@@ -68,10 +62,9 @@ def trend(gains: pd.DataFrame, items: pd.DataFrame | None) -> Trend:
     elif gains["variance"].notna().all():
         variance = (weights**2 * gains["variance"]).sum()
         noises = [Noise("the scores' standard errors", variance, math.inf), *_of_seeds(gains)]
-    if not noises or not (total := sum(noise.variance for noise in noises)) > 0:
+    if not noises or not sum(noise.variance for noise in noises) > 0:
         return Trend(slope)
-    spread = sum(noise.variance**2 / noise.freedom for noise in noises)  # Welch and Satterthwaite.
-    half = stats.t.ppf((1 + LEVEL) / 2, total**2 / spread if spread else 1e9) * math.sqrt(total)
+    half = half_width(noises, LEVEL)
     basis = " and ".join(dict.fromkeys(noise.source for noise in noises))
     return Trend(slope, slope - half, slope + half, basis)
 

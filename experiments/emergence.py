@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from experiments.plan import Point, unit_of
 from experiments.progress import Progress
 from experiments.schema import Data, Emergence, Spec
 from experiments.task_files import read_task
+from experiments.variants import DEFAULT
 from lab.cores import count_cores
 from lab.infer import load_model
 from lab.tasks.episodes import CONTROL, METRICS, Episodes, judge
 from lab.train import scheduler
+from lab.train.compiling import check_own_code
 from lab.train.machine import detect
 from lab.train.unit import Unit, check_code_is_current
 
@@ -29,7 +32,8 @@ def run_emergence(spec: Emergence, out: Path | str) -> None:
     """Write scores.csv, items.csv and, for the smaller budgets, training.csv."""
     out = Path(out)
     if given := spec.fewshot:
-        trial = Trial([*map(read_task, given.tasks)], given.shots, given.limit, share=given.share)
+        tasks = [*map(read_task, given.tasks)]
+        trial = Trial(tasks, given.shots, given.limit, 0, given.share, given.finetune)
         return run_fewshot(given.models, trial, out)
     check_code_is_current()
     folders.check_for_scores(out)
@@ -55,8 +59,9 @@ def _units(spec: Emergence, episodes: Episodes, out: Path) -> list[Unit]:
     drafts, _ = ladders.resolve(sweep, corpus.tokenizer.vocab_size)
     for draft in drafts:
         ladders.refuse_few_steps(draft)
+    check_own_code(*drafts[0][:2])
     units = [
-        unit_of(draft, sweep, corpus, machine, out, seed)
+        replace(unit_of(draft, sweep, corpus, machine, out, DEFAULT), seed=seed)
         for seed in range(spec.train.seed, spec.train.seed + spec.seeds)
         for draft in drafts
     ]

@@ -7,7 +7,15 @@ from lab.errors import InputError
 
 FORMAT = 1  # Of a sweep's folder.
 REPORT = ["fit.json", "report.html", "figures"]
-TABLES = ["runs.csv", "curves.csv", "sweep.json", "forecast.json", "showcase.json"]
+TABLES = [
+    "runs.csv",
+    "curves.csv",
+    "sweep.json",
+    "forecast.json",
+    "showcase.json",
+    "tuning.csv",
+    "marks.csv",
+]
 SCORES = ["scores.csv", "items.csv", "training.csv", "records", "units"]
 
 
@@ -19,10 +27,11 @@ def check_for_sweep(out: Path) -> None:
         raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
 
 
-def check_for_report(out: Path) -> None:
-    fit = files.read_json(out / "fit.json")
-    fitted = isinstance(fit, dict) and {"law", "laws", "format"} <= fit.keys()
-    _check(out, REPORT, ours=fitted and not (out / "units").is_dir())
+def check_for_report(out: Path, name: str = "fit.json") -> None:
+    """`name` is the file that comes with this kind of report."""
+    last = files.read_json(out / name)
+    ours = isinstance(last, dict) and "format" in last and bool({"laws", "verdicts"} & last.keys())
+    _check(out, [name, *REPORT], ours and not (out / "units").is_dir())
 
 
 def check_for_scores(out: Path, tables: bool = True) -> None:

@@ -1,12 +1,15 @@
 """Resolves the rungs of a spec into shapes, recipes and budgets, before any text is read."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from experiments import rules
 from experiments.schema import Rung, Spec
+from lab import own
 from lab.errors import InputError
 from lab.model.config import ModelConfig, default_heads
 from lab.model.families import FAMILIES, Family
+from lab.model.own_parts import counted
 from lab.train.recipe import Recipe
 
 MIN_STEPS = 20
@@ -70,10 +73,21 @@ def _isoflop_rungs(flops: float, vocab_size: int, family: Family) -> list[Rung]:
     return [Rung(width=width, depth=depth, flops=[flops]) for width, depth in sorted(shapes)]
 
 
+def _family(spec: Spec) -> Family:
+    model = spec.model
+    family = replace(FAMILIES[model.family], own_block=model.block and _referred(model.block))
+    return replace(family, activation=_referred(model.activation or family.activation))
+
+
+def _referred(name: str) -> str:
+    return own.refer(name) if own.is_own(name) else name
+
+
 def _draft(spec: Spec, rung: Rung, vocab_size: int) -> Draft:
-    family, context = FAMILIES[spec.model.family], spec.data.context
+    family, context = _family(spec), spec.data.context
     if rung.width:
-        width, depth = rung.width, rung.depth or rules.usual_depth(rung.width)
+        width = rung.width
+        depth = rules.usual_depth(width) if rung.depth is None else rung.depth
     else:
         width, depth = rules.shape_for(rung.params or 0, vocab_size, rung.depth, family)
     heads = rung.heads or default_heads(width, family)
@@ -97,7 +111,9 @@ def _draft(spec: Spec, rung: Rung, vocab_size: int) -> Draft:
         train.warmup_steps,
         train.cooldown,
         train.schedule,
+        _referred(train.optimizer),
     )
+    config = counted(config)
     budgets = rung if rung.has_budgets else spec.ladder
     return Draft(config, recipe, tuple(budgets.tokens_for(config.params)))
 

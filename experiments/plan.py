@@ -1,8 +1,10 @@
 """Turns a spec into units of work, and refuses what cannot work before anything trains."""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,13 +12,16 @@ from analysis.counts import format_bytes, format_count
 from experiments import ladders, text
 from experiments.folders import check_for_sweep
 from experiments.rules import ISOFLOP_SIZES
-from experiments.schema import Spec
+from experiments.schema import Data, Spec
+from experiments.variants import Trial, trials_of
 from lab import files
 from lab.data.batches import sequence_count
+from lab.data.build import Request
 from lab.data.corpus import Corpus, prepare
 from lab.data.sources import BUILT_IN
 from lab.errors import InputError
 from lab.train import costs, hosts
+from lab.train.compiling import check_own_code
 from lab.train.machine import Machine, detect
 from lab.train.mesh import Layout
 from lab.train.placement import Placement, place
@@ -74,23 +79,63 @@ class Point(NamedTuple):
             yield part.weight * self.tokens, sequence_count(part.tokens, context) * context
 
 
+class Candidate(NamedTuple):
+    """The units that a variant trains if this trial is its best, and those that decide that."""
+
+    trial: Trial
+    ladder: list[Unit]
+    held_out: list[Unit]
+    tuning: list[Unit]
+
+    @property
+    def tuning_losses(self) -> list[float]:
+        """Infinite where a point diverged, or has yet to train."""
+        results = (unit.result(steps) for unit in self.tuning for steps in unit.budgets)
+        return [(result and result.tuning_loss) or math.inf for result in results]
+
+
 @dataclass(frozen=True)
 class Plan:
     spec: Spec
     out: Path
     machine: Machine
-    corpus: Corpus
-    ladder: list[Unit]
-    held_out: list[Unit]
+    candidates: list[Candidate]
+    chosen: list[Candidate]  # One for each variant. Until `tuned`, the middle one stands in.
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.candidates[0].ladder[0].corpus
+
+    @property
+    def tuning(self) -> list[Unit]:
+        return distinct(unit for candidate in self.candidates for unit in candidate.tuning)
+
+    @property
+    def ladder(self) -> list[Unit]:
+        return [unit for candidate in self.chosen for unit in candidate.ladder]
+
+    @property
+    def held_out(self) -> list[Unit]:
+        return [unit for candidate in self.chosen for unit in candidate.held_out]
 
     @property
     def units(self) -> list[Unit]:
-        return [*self.ladder, *self.held_out]
+        return distinct([*self.tuning, *self.ladder, *self.held_out])
 
     @property
     def points(self) -> list[Point]:
         ladder = [Point(unit, steps, "ladder") for unit in self.ladder for steps in unit.budgets]
         return ladder + [Point(u, steps, "held_out") for u in self.held_out for steps in u.budgets]
+
+    def tuned(self) -> "Plan":
+        """With each variant's best trial, by mean log loss, once all the trials have trained."""
+        if not self.tuning or any(unit.pending() for unit in self.tuning):
+            return self
+        chosen = [
+            min(group, key=lambda candidate: sum(map(math.log, candidate.tuning_losses)))
+            for group in _by_variant(self.candidates)
+        ]
+        return replace(self, chosen=chosen)
 
     @property
     def seconds(self) -> float:
@@ -102,14 +147,15 @@ class Plan:
             busy = sum(size * seconds for size, seconds in times) / self.machine.devices
             return max([busy, *(seconds for _, seconds in times)])
 
-        return side_by_side(self.ladder) + side_by_side(self.held_out)
+        tuning, ladder = self.tuning, distinct([*self.tuning, *self.ladder])
+        return sum(map(side_by_side, (tuning, ladder[len(tuning) :], self.held_out)))
 
     @property
     def disk_bytes(self) -> tuple[int, int]:
         """Of arrays: what the finished sweep keeps, and the most that it has on the way."""
         states = sorted(costs.state_bytes(unit.config, Layout()) for unit in self.units)
-        kept = sum(states) + sum(4 * point.unit.config.total_params for point in self.points)
         together = self.machine.devices // min(u.placement.layout.size for u in self.units)
+        kept = _kept_bytes(self.units)
         return kept, kept + SPARE_STATES * sum(states[-together:])
 
 
@@ -118,47 +164,89 @@ def make_plan(spec: Spec, out: Path | str, machine: Machine | None = None) -> Pl
     out, machine = Path(out), machine or detect()
     if hosts.leads():
         check_for_sweep(out)
-    request = text.request_for(spec.data, out)
-    multiple = VOCAB_MULTIPLE if request.tokenizer else 1
-    ladder, held_out = ladders.resolve(spec, request.vocab_size + -request.vocab_size % multiple)
-    for draft in ladder + held_out:
-        _place(draft, spec, machine)
-    for draft in ladder + held_out:
-        ladders.refuse_few_steps(draft)
+    trials = trials_of(spec)
+    tables = {repr(trial.spec.data): trial.spec.data for trial in trials}
+    requests = {key: text.request_for(spec, data, out) for key, data in tables.items()}
+    for trial in trials:
+        request = requests[repr(trial.spec.data)]
+        ladder, held_out = ladders.resolve(trial.spec, _padded(request, request.vocab_size))
+        for draft in ladder + held_out:
+            _place(draft, trial.spec, machine)
+        for draft in ladder + held_out:
+            ladders.refuse_few_steps(draft)
+        check_own_code(*min(ladder, key=lambda draft: draft.config.params)[:2])
+    corpora = {key: _corpus(request, tables[key]) for key, request in requests.items()}
 
-    corpus = prepare(request)
-    for part in corpus.train:
-        if sequence_count(part.tokens, spec.data.context) < 1:
-            raise InputError(
-                f"{part.name}: its {part.targets} training tokens do not fill one sequence of "
-                f"{spec.data.context}. Give more text, or a smaller data.context."
-            )
-    if corpus.tokenizer.vocab_size < request.vocab_size:
-        ladder, held_out = ladders.resolve(spec, corpus.tokenizer.vocab_size)
+    def candidate(trial: Trial) -> Candidate:
+        request, corpus = requests[repr(trial.spec.data)], corpora[repr(trial.spec.data)]
+        ladder, held_out = ladders.resolve(
+            trial.spec, _padded(request, corpus.tokenizer.vocab_size)
+        )
         for draft in ladder + held_out:
             ladders.refuse_few_steps(draft)
 
-    def unit(draft: ladders.Draft) -> Unit:
-        return unit_of(draft, spec, corpus, machine, out, spec.train.seed)
+        def units(drafts: list[ladders.Draft], seeds: int) -> list[Unit]:
+            first = [unit_of(x, trial.spec, corpus, machine, out, trial.variant) for x in drafts]
+            return [replace(unit, seed=unit.seed + n) for n in range(seeds) for unit in first]
 
-    plan = Plan(spec, out, machine, corpus, [*map(unit, ladder)], [*map(unit, held_out)])
+        smallest = sorted(ladder, key=lambda draft: draft.config.params)[: spec.tuning.rungs]
+        tuning = units(smallest, seeds=bool(trial.settings))
+        return Candidate(trial, units(ladder, spec.seeds), units(held_out, spec.seeds), tuning)
+
+    candidates = [*map(candidate, trials)]
+    middles = [group[len(group) // 2] for group in _by_variant(candidates)]
+    plan = Plan(spec, out, machine, candidates, middles)
     for warning in _warnings(plan) if hosts.leads() else ():
         log.warning(warning)
-    return plan
+    return plan.tuned() if hosts.leads() else plan
+
+
+def _padded(request: Request, vocab_size: int) -> int:
+    return vocab_size + -vocab_size % (VOCAB_MULTIPLE if request.tokenizer else 1)
+
+
+def _corpus(request: Request, data: Data) -> Corpus:
+    corpus = prepare(request)
+    for part in corpus.train:
+        if sequence_count(part.tokens, data.context) < 1:
+            raise InputError(
+                f"{part.name}: its {part.targets} training tokens do not fill one sequence of "
+                f"{data.context}. Give more text, or a smaller data.context."
+            )
+    return corpus
+
+
+def _by_variant(candidates: list[Candidate]) -> list[list[Candidate]]:
+    return [list(group) for _, group in groupby(candidates, lambda x: x.trial.variant)]
+
+
+def distinct(units: Iterable[Unit]) -> list[Unit]:
+    return list({(unit.folder, unit.budgets): unit for unit in units}.values())
+
+
+def _kept_bytes(units: list[Unit]) -> int:
+    return sum(
+        costs.state_bytes(unit.config, Layout()) + 4 * unit.config.total_params * len(unit.budgets)
+        for unit in units
+    )
 
 
 def unit_of(
-    draft: ladders.Draft, spec: Spec, corpus: Corpus, machine: Machine, out: Path, seed: int
+    draft: ladders.Draft, spec: Spec, corpus: Corpus, machine: Machine, out: Path, variant: str
 ) -> Unit:
-    settings = draft.config, draft.recipe, seed, spec.train.precision or machine.precision
+    settings = (
+        draft.config,
+        draft.recipe,
+        spec.train.seed,
+        spec.train.precision or machine.precision,
+    )
     where = machine, _place(draft, spec, machine), out / "units", spec.train.checkpoints
-    return Unit(*settings, corpus, draft.budgets, *where)
+    return Unit(*settings, corpus, draft.budgets, *where, variant)
 
 
 def refuse_a_full_disk(plan: Plan) -> None:
-    unfinished = replace(plan, ladder=[u for u in plan.units if not u.folder.exists()], held_out=[])
-    folder = plan.units[0].storage.parent
-    if unfinished.units and (need := unfinished.disk_bytes[0]) > (free := files.free_bytes(folder)):
+    need = _kept_bytes([unit for unit in plan.units if not unit.folder.exists()])
+    if need > (free := files.free_bytes(folder := plan.units[0].storage.parent)):
         raise InputError(
             f"{folder}: the disk is too full. The checkpoints need {format_bytes(need)} of space, "
             f"and it has {format_bytes(free)}. Make room, or set train.checkpoints."
@@ -167,8 +255,13 @@ def refuse_a_full_disk(plan: Plan) -> None:
 
 def refuse_too_little_text(plan: Plan) -> None:
     """A spec for a large machine has no text of its own, and must not run on the built-in one."""
-    passes = max(point.passes for point in plan.points)
-    if plan.spec.data.source == BUILT_IN and passes > MOST_BUILT_IN_PASSES:
+    passes, texts = (
+        max(point.passes for point in plan.points),
+        [x.trial.spec.data for x in plan.chosen],
+    )
+    if passes > MOST_BUILT_IN_PASSES and all(
+        x == plan.spec.data and x.source == BUILT_IN for x in texts
+    ):
         raise InputError(
             f"This sweep would repeat the built-in text {passes:,.0f} times. Give text with --data."
         )
@@ -211,14 +304,17 @@ def _warnings(plan: Plan) -> Iterator[str]:
         )
     if repeated := [point for point in points if point.passes > 1]:
         most = max(repeated, key=lambda point: point.passes)
-        part = max(plan.corpus.train, key=lambda part: part.weight / part.targets)
+        part = max(most.unit.corpus.train, key=lambda part: part.weight / part.targets)
         yield (
             f"Warning: {part.name} has {format_count(part.targets)} training tokens, so "
             f"{len(repeated)} of {len(points)} points repeat it, in up to {most.passes:,.2f} "
             "passes. The law takes every token as new."
         )
-    if plan.spec.ladder.flops and len(plan.ladder) < ISOFLOP_SIZES:
+    if (
+        plan.spec.ladder.flops
+        and (sizes := len({unit.rung for unit in plan.ladder})) < ISOFLOP_SIZES
+    ):
         yield (
-            f"Warning: an IsoFLOP curve of {len(plan.ladder)} sizes may well have no minimum. Name "
+            f"Warning: an IsoFLOP curve of {sizes} sizes may well have no minimum. Name "
             f"{ISOFLOP_SIZES} or more, or name none and they are chosen."
         )

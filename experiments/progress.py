@@ -19,11 +19,12 @@ log = logging.getLogger(__name__)
 
 
 class Progress(Observer):
-    def __init__(self, units: Sequence[Unit]) -> None:
+    def __init__(self, units: Sequence[Unit], what: str = "points") -> None:
         self._left = sum(_work(unit, unit.steps_left()) for unit in units)
         self._points = sum(len(unit.budgets) for unit in units)
         self._finished = self._points - sum(len(unit.pending()) for unit in units)
-        self._done, self._seeds = 0.0, len({unit.seed for unit in units}) > 1
+        self._done, self._what = 0.0, what
+        self._varies = [len({getattr(unit, x) for unit in units}) > 1 for x in ("variant", "seed")]
         self._started = self._spoke = time.monotonic()
         self._lock = threading.Lock()
         columns = progress.BarColumn(), progress.TextColumn("{task.description}")
@@ -39,7 +40,9 @@ class Progress(Observer):
 
     def __enter__(self) -> Self:
         if self._finished < self._points:
-            log.info("Training %d of %d points.", self._points - self._finished, self._points)
+            log.info(
+                "Training %d of %d %s.", self._points - self._finished, self._points, self._what
+            )
         self._bar.start()
         return self
 
@@ -58,7 +61,8 @@ class Progress(Observer):
         outcome = result.status if result.loss is None else f"loss {result.loss:.4f}"
         with self._lock:
             self._finished += 1
-            name = f"{unit.rung}, seed {unit.seed}," if self._seeds else unit.rung
+            variant, seed = self._varies
+            name = f"{unit.variant} " * variant + unit.rung + f", seed {unit.seed}," * seed
             self._say(f"{name:>7} at {format_count(unit.tokens(steps)):>5} tokens: {outcome}")
 
     def _say(self, news: str) -> None:
@@ -66,7 +70,7 @@ class Progress(Observer):
         log.info("%s", f"{news}  ({self._status()})" if self._bar.disable else news)
 
     def _status(self) -> str:
-        points = f"{self._finished} of {self._points} points"
+        points = f"{self._finished} of {self._points} {self._what}"
         if not self._done or self._finished == self._points:
             return points
         pace = (time.monotonic() - self._started) / self._done

@@ -3,16 +3,17 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import pydantic
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from analysis.counts import parse_count
 from lab.data.sources import BUILT_IN
 from lab.data.tokenizer import MAX_VOCAB, MIN_VOCAB
 from lab.files import is_url
-from lab.model.families import FAMILIES, OWN
+from lab.model.families import FAMILIES, OWN, Activation
+from lab.own import is_own
 
 BUILT_IN_SPECS = Path(__file__).parent / "specs"
 QUICK_START, EPISODES = "quickstart", "episodes"
@@ -32,8 +33,21 @@ Ratio = Annotated[float, Field(gt=0, le=1e9)]
 Flops = Annotated[
     float, BeforeValidator(lambda value: float(parse_count(str(value)))), Field(ge=1e6, le=1e30)
 ]
+Seeds = Annotated[Count, Field(ge=1, le=100)]
+VariantName = Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=40)]
 LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 SHORT = Field(min_length=1, max_length=100)
+
+
+def _built_in_or_own(*names: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if not (is_own(name) or name.lower() in names):
+            raise ValueError(
+                f'"{name}" is not {", ".join(names)}{" or " * bool(names)}FILE.py:NAME'
+            )
+        return name if is_own(name) else name.lower()
+
+    return AfterValidator(check)
 
 
 class Table(pydantic.BaseModel):
@@ -86,6 +100,8 @@ class Data(Table):
 class Model(Table):
     family: str = OWN.name
     window: Annotated[Count, Field(ge=2)] | None = None
+    activation: Annotated[str, _built_in_or_own(*get_args(Activation))] | None = None
+    block: Annotated[str, _built_in_or_own()] | None = None
 
     @pydantic.field_validator("family")
     @classmethod
@@ -112,7 +128,7 @@ class Budgets(Table):
 
 class Rung(Budgets):
     width: Annotated[Count, Field(ge=2, le=32_768, multiple_of=2)] | None = None
-    depth: Annotated[Count, Field(ge=1, le=256)] | None = None
+    depth: Annotated[Count, Field(le=256)] | None = None
     params: Params | None = None
     heads: Positive | None = None
     kv_heads: Positive | None = None
@@ -125,6 +141,8 @@ class Rung(Budgets):
         self.given(*BUDGET_KEYS)
         if not self.given("width", "params"):
             raise ValueError("give a width or params")
+        if self.depth == 0 and not self.width:
+            raise ValueError("give a width for a rung of no layers")
         return self
 
 
@@ -156,6 +174,7 @@ class Ladder(Budgets):
 class Train(Table):
     batch_size: Positive | None = None
     learning_rate: PositiveFloat = 0.03
+    optimizer: Annotated[str, _built_in_or_own("muon", "adamw")] = "muon"
     weight_decay: NonNegativeFloat = 0.0
     warmup_steps: Count = 20
     schedule: Literal["trunk", "cosine"] = "trunk"
@@ -183,12 +202,22 @@ class Mesh(Table):
         return self.data * self.fsdp * self.tensor
 
 
+class Tuning(Table):
+    rungs: Positive = 2  # How many of the smallest a grid is tried on.
+
+
 class Spec(Table):
+    seeds: Seeds = 1
+    ngram: Annotated[Count, Field(ge=1, le=10)] | None = None  # The order of a mark to beat.
     data: Data = Field(default_factory=Data)
     model: Model = Model()
     ladder: Ladder = Field(default_factory=Ladder)
     train: Train = Train()
     mesh: Mesh | None = None
+    # These two hold keys of the tables above, which `experiments.variants` applies and checks.
+    variants: dict[VariantName, dict[str, Any]] = Field(default={}, max_length=20)
+    grid: dict[str, Any] = {}
+    tuning: Tuning = Tuning()
 
 
 class Episodes(Table):
@@ -215,13 +244,14 @@ class FewShot(Table):
     tasks: Annotated[list[str], LISTED, SHORT]
     shots: Annotated[list[Count], LISTED, SHORT] = [0, 1, 5]
     limit: Annotated[Count, Field(ge=1)] | None = None
-    share: Positive = 1
+    share: Positive | None = None
+    finetune: bool = False
 
 
 class Emergence(Table):
     """A ladder to train on episodes, or else `fewshot`: models that exist, and their tasks."""
 
-    seeds: Annotated[Count, Field(ge=1, le=100)] = 3
+    seeds: Seeds = 3
     episodes: Episodes = Episodes()
     model: Model = Model()
     ladder: Ladder

@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def write(plan: Plan) -> None:
-    longest = {p.unit.folder: p for p in plan.points if p.result and p.result.status == "ok"}
+    first = plan.ladder[0]
+    points = [
+        p for p in plan.points if (p.unit.variant, p.unit.seed) == (first.variant, first.seed)
+    ]
+    longest = {p.unit.folder: p for p in points if p.result and p.result.status == "ok"}
     with ThreadPoolExecutor(count_cores() if plan.machine.platform == "cpu" else 1) as threads:
         rungs = list(filter(None, threads.map(_of_point, longest.values())))
     files.write_json(plan.out / "showcase.json", {"format": FORMAT, "rungs": rungs})

@@ -24,6 +24,10 @@ from experiments.text import short_name
 from lab import files
 from lab.data.sources import BUILT_IN, TFDS, TOKENS
 from lab.errors import InputError
+from lab.own import is_own
+
+PATHS = {"source", "validation", "tokenizer", "checkpoints", "models", "tasks"}
+CODE = {"activation", "block", "optimizer"}
 
 Kind = TypeVar("Kind", bound=Table)
 
@@ -46,15 +50,19 @@ def _load(
     path = Path(name) if Path(name).is_file() else built_in.get(str(name))
     if path is None:
         raise InputError(f"{name}: no such spec file. Built-in specs: {', '.join(built_in)}.")
-    values = _read_toml(path)
-    _start_paths_at(path.parent, values)
+    values = _start_paths_at(path.parent, _read_toml(path))
     changed = [_apply(values, setting) for setting in settings]
     if data is not None:
-        _set(values, "data.source", data)
+        set_key(values, "data.source", data)
+    return checked(kind, values, str(name), changed)
+
+
+def checked(kind: type[Kind], values: Any, name: str, changed: Sequence[str] = ()) -> Kind:
+    """An error names the spec, or `--set` if its key is among those `changed`."""
     try:
         return kind.model_validate(values)
     except pydantic.ValidationError as error:
-        problems = (_explain(kind, problem, str(name), changed) for problem in error.errors()[:5])
+        problems = (_explain(kind, problem, name, changed) for problem in error.errors()[:5])
         raise InputError("\n".join(problems)) from None
 
 
@@ -65,9 +73,7 @@ def default_folder(name: str, data: str | None) -> Path:
 
 def to_toml(spec: Spec) -> str:
     """The spec with every default spelt out, and with paths that hold from any folder."""
-    values = spec.model_dump(exclude_none=True)
-    _start_paths_at(Path.cwd(), values)
-    return tomli_w.dumps(values)
+    return tomli_w.dumps(_start_paths_at(Path.cwd(), spec.model_dump(exclude_none=True)))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -79,26 +85,27 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML. {error}.") from None
 
 
-def _start_paths_at(folder: Path, values: dict[str, Any]) -> None:
+def _start_paths_at(folder: Path, value: Any, key: str = "") -> Any:
     """Put a folder before each relative path of a spec, which has not been checked yet."""
-    data, train = values.get("data"), values.get("train")
-    if isinstance(given := values.get("fewshot"), dict):
-        for key in given.keys() & {"models", "tasks"}:  # Each can be a name too.
-            names = given[key] if isinstance(given[key], list) else [given[key]]
-            given[key] = [str(folder / str(x)) if (folder / str(x)).exists() else x for x in names]
-    mixture = data.get("mixture") if isinstance(data, dict) else None
-    places = [(data, "source"), (data, "validation"), (data, "tokenizer"), (train, "checkpoints")]
-    places += [(item, "source") for item in mixture] if isinstance(mixture, list) else []
-    for table, key in places:
-        if isinstance(table, dict) and isinstance(text := table.get(key), str):
-            prefix = next((prefix for prefix in (TFDS, TOKENS) if text.startswith(prefix)), "")
-            name = text.removeprefix(prefix)
-            if not name or name == BUILT_IN or name.startswith("~") or files.is_url(name):
-                continue
-            if (folder / name).exists() or key == "checkpoints":
-                table[key] = f"{prefix}{folder / name}"
-            elif key != "tokenizer" and prefix != TFDS:  # Those can be names. This can be a glob.
-                table[key] = f"{prefix}{Path(glob.escape(str(folder))) / name}"
+    if isinstance(value, dict):
+        return {
+            name: _start_paths_at(folder, x, name.rpartition(".")[2]) for name, x in value.items()
+        }
+    if isinstance(value, list):
+        return [_start_paths_at(folder, item, key) for item in value]
+    if not isinstance(value, str) or key not in PATHS | CODE:
+        return value
+    if key in CODE:
+        return str(folder / value) if is_own(value) and not value.startswith("~") else value
+    prefix = next((prefix for prefix in (TFDS, TOKENS) if value.startswith(prefix)), "")
+    name = value.removeprefix(prefix)
+    if not name or name == BUILT_IN or name.startswith("~") or files.is_url(name):
+        return value
+    if (folder / name).exists() or key == "checkpoints":
+        return f"{prefix}{folder / name}"
+    if key in ("source", "validation") and prefix != TFDS:  # The others can be names, these globs.
+        return f"{prefix}{Path(glob.escape(str(folder))) / name}"
+    return value
 
 
 def _apply(values: dict[str, Any], setting: str) -> str:
@@ -115,11 +122,11 @@ def _apply(values: dict[str, Any], setting: str) -> str:
                 f"--set {setting}: not valid TOML. Quote it as in {example}."
             ) from None
         value = text
-    _set(values, key, value)
+    set_key(values, key, value)
     return key
 
 
-def _set(values: dict[str, Any], key: str, value: Any) -> None:
+def set_key(values: dict[str, Any], key: str, value: Any) -> None:
     *tables, last = key.split(".")
     for table in tables:
         values = values.setdefault(table, {})

@@ -4,7 +4,9 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 
 import pandas as pd
 from filelock import FileLock
@@ -15,7 +17,7 @@ from analysis.errors import TableError
 from analysis.forecasting import Forecaster, naive_forecast
 from analysis.sweep import Sweep, study_of
 from experiments import folders, results, showcase, tables
-from experiments.plan import Plan, Point, refuse_a_full_disk, refuse_too_little_text
+from experiments.plan import Plan, Point, distinct, refuse_a_full_disk, refuse_too_little_text
 from experiments.progress import Progress
 from experiments.tensorboard import Events
 from lab import files
@@ -37,7 +39,8 @@ def run_sweep(plan: Plan, callback: Callable[[Record], object] | None = None) ->
     refuse_too_little_text(plan)
     sweep = _lead(plan, callback) if hosts.leads() else None
     if not hosts.leads():
-        for units in (plan.ladder, plan.held_out):
+        units = [unit for each in plan.candidates for unit in each.ladder + each.held_out]
+        for _stage in ("tuning", "ladder", "held out"):  # The leader names each unit to train.
             scheduler.train(units, save_every=plan.spec.train.save_every)
     hosts.meet()
     return sweep
@@ -47,20 +50,26 @@ def _lead(plan: Plan, callback: Callable[[Record], object] | None) -> Sweep:
     refuse_a_full_disk(plan)
     (plan.out / "units").mkdir(parents=True, exist_ok=True)
     lock = FileLock(plan.out / ".lock")  # For the files at the top, which processes share.
+    tuning = any(unit.pending() for unit in plan.tuning)
+    settled = replace(plan, chosen=[]) if tuning else plan  # The table shows no mere trial.
     with lock:
-        if not all(point.result for point in plan.points):
-            _remove_outdated(plan)
-        tables.write_about(plan)
-        tables.write_runs(plan)
+        if tuning or not all(point.result for point in plan.points):
+            _remove_outdated(settled)
+        tables.write_about(settled)
+        tables.write_runs(settled)
+    with Progress(plan.tuning, "trial points") as progress:
+        observer = _Observer(settled, lock, progress, callback)
+        scheduler.train(plan.tuning, observer, plan.spec.train.save_every)
 
-    with Progress(plan.units) as progress:
+    plan = plan.tuned()
+    with Progress(distinct(plan.ladder + plan.held_out)) as progress:
         observer = _Observer(plan, lock, progress, callback)
-        scheduler.train(plan.ladder, observer, plan.spec.train.save_every)
+        scheduler.train(distinct(plan.ladder), observer, plan.spec.train.save_every)
         with lock:
             tables.write_runs(plan)
             _make_forecasts(plan)
             _publish_forecasts(plan)
-        scheduler.train(plan.held_out, observer, plan.spec.train.save_every)
+        scheduler.train(distinct(plan.held_out), observer, plan.spec.train.save_every)
 
     with lock:
         return _write_results(plan)
@@ -102,13 +111,10 @@ class _Observer(Observer):
 def _make_forecasts(plan: Plan) -> None:
     """Store a forecast beside each held-out point that has neither a forecast nor a result."""
     points = [p for p in plan.points if p.role == "held_out" and not (p.result or _forecast_of(p))]
-    try:
-        forecaster = study_of(plan.out).forecaster if points else None
-    except TableError:  # The summary and the report give the reason.
-        return
+    forecasters = cache(lambda variant: study_of(plan.out, variant).forecaster)
     for point in points:
-        with suppress(TableError):
-            if forecaster:
+        with suppress(TableError):  # The summary and the report give the reason.
+            if forecaster := forecasters(point.unit.variant):
                 _store_forecast(forecaster, point)
 
 
@@ -141,9 +147,13 @@ def _forecast_of(point: Point) -> dict[str, object] | None:
 
 def _publish_forecasts(plan: Plan) -> None:
     """Gather the forecasts of this spec's held-out points. Others stay beside their points."""
-    forecasts = [_forecast_of(point) for point in plan.points if point.role == "held_out"]
-    if any(forecasts):
-        files.write_json(plan.out / "forecast.json", list(filter(None, forecasts)))
+    forecasts = [
+        stored | {"variant": point.unit.variant, "seed": point.unit.seed}
+        for point in plan.points
+        if point.role == "held_out" and (stored := _forecast_of(point))
+    ]
+    if forecasts:
+        files.write_json(plan.out / "forecast.json", forecasts)
     else:
         (plan.out / "forecast.json").unlink(missing_ok=True)
 
@@ -151,7 +161,7 @@ def _publish_forecasts(plan: Plan) -> None:
 def _remove_outdated(plan: Plan) -> None:
     """Take away what was derived from other points, so that it is not taken for this sweep's."""
     _publish_forecasts(plan)
-    for name in ("curves.csv", "showcase.json"):
+    for name in ("curves.csv", "showcase.json", "tuning.csv", "marks.csv"):
         (plan.out / name).unlink(missing_ok=True)
     results.remove(plan.out)
 
@@ -160,6 +170,8 @@ def _write_results(plan: Plan) -> Sweep:
     _remove_outdated(plan)
     tables.write_runs(plan)
     tables.write_curves(plan)
+    tables.write_tuning(plan)
+    tables.write_marks(plan)
     tables.write_about(plan)
     showcase.write(plan)
     sweep = Sweep.read(plan.out)

@@ -9,7 +9,9 @@ from experiments.folders import FORMAT
 from experiments.plan import Plan, Point
 from experiments.sheets import write_csv
 from experiments.spec import to_toml
+from experiments.variants import dotted
 from lab import files
+from lab.data import ngrams
 from lab.train import logs
 from lab.train.unit import IMPORTED_CODE, Result
 
@@ -19,8 +21,9 @@ RUN_COLUMNS = (
     *("total_params", "non_embedding_params", "unique_tokens", "passes"),
     *("family", "width", "depth", "heads", "batch_size", "learning_rate", "steps", "precision"),
     *("kernels", "layout", "micro_batch", "remat", "tokens_per_second", "mfu"),
+    *("tuned", "edge"),
 )
-CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "rung", "role", "branch")
+CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "branch")
 CURVE_ROWS = 500  # At most, for each trunk or cooldown.
 
 
@@ -45,9 +48,49 @@ def write_curves(plan: Plan) -> None:
                 tokens = records[-1]["tokens"]
                 loss = sum(record["loss"] for record in records) / len(records)
                 costs = (point.params, tokens, 6 * point.params * tokens)
-                row = (*costs, round(loss, 5), unit.rung, point.role, branch)
+                row = (
+                    *costs,
+                    round(loss, 5),
+                    unit.variant,
+                    unit.rung,
+                    unit.seed,
+                    point.role,
+                    branch,
+                )
                 rows.append(dict(zip(CURVE_COLUMNS, row, strict=True)))
     write_csv(plan.out / "curves.csv", CURVE_COLUMNS, rows)
+
+
+def write_tuning(plan: Plan) -> None:
+    rows = [
+        {
+            "variant": unit.variant,
+            "trial": _named(each.trial.settings),
+            "chosen": any(each is x for x in plan.chosen),
+        }
+        | {"rung": unit.rung, "params": unit.config.params, "tokens": unit.tokens(steps)}
+        | {"loss": (result := unit.result(steps)) and result.tuning_loss}
+        for each in plan.candidates
+        for unit in each.tuning
+        for steps in unit.budgets
+    ]
+    if rows:
+        write_csv(plan.out / "tuning.csv", list(rows[0]), rows)
+
+
+def write_marks(plan: Plan) -> None:
+    """An n-gram model, with the baseline's text and its largest budget."""
+    if order := plan.spec.ngram:
+        unit = max(plan.chosen[0].ladder, key=lambda unit: unit.tokens(unit.budgets[-1]))
+        tokens = min(unit.tokens(unit.budgets[-1]), ngrams.MOST_TOKENS)
+        loss = ngrams.validation_loss(unit.corpus, unit.config.context, tokens, order)
+        bits = loss / math.log(2) / unit.corpus.bytes_per_token
+        row = {"name": f"{order}-gram", "tokens": tokens, "loss": loss, "bits_per_byte": bits}
+        write_csv(plan.out / "marks.csv", list(row), [row])
+
+
+def _named(settings: dict[str, Any]) -> str:
+    return " ".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
 
 
 def write_about(plan: Plan) -> None:
@@ -56,7 +99,9 @@ def write_about(plan: Plan) -> None:
     for result in filter(None, (point.result for point in plan.points)):
         for name, value in (result.environment | {"model code": IMPORTED_CODE}).items():
             environment[name].add(value)
-    train = plan.spec.train.model_copy(update={"precision": plan.ladder[0].precision})
+    train = plan.spec.train.model_copy(
+        update={"precision": plan.spec.train.precision or plan.machine.precision}
+    )
     about = {
         "format": FORMAT,
         "spec": to_toml(plan.spec.model_copy(update={"train": train})),
@@ -69,6 +114,9 @@ def write_about(plan: Plan) -> None:
             "digest": corpus.digest,
         },
         "notes": list(isoflop.advice(plan)),
+        # Variants that differ only in how much text they have follow one law, of repeated data.
+        "one_law": {key for x in plan.spec.variants.values() for key in dotted(x)}
+        == {"data.max_tokens"},
         "environment": {name: sorted(values) for name, values in environment.items()},
     }
     files.write_json(plan.out / "sweep.json", about)
@@ -76,11 +124,14 @@ def write_about(plan: Plan) -> None:
 
 def _run_row(plan: Plan, point: Point, result: Result) -> dict[str, Any]:
     unit, config = point.unit, point.unit.config
+    trial = next(each.trial for each in plan.chosen if each.trial.variant == unit.variant)
     row = {
+        "tuned": _named(trial.settings),
+        "edge": " ".join(trial.edges),
         "params": point.params,
         "tokens": point.tokens,
         "flops": point.flops,
-        "variant": "default",
+        "variant": unit.variant,
         "rung": unit.rung,
         "seed": unit.seed,
         "role": point.role,
@@ -108,7 +159,7 @@ def _run_row(plan: Plan, point: Point, result: Result) -> dict[str, Any]:
     checkpoint = (unit.folder.relative_to(plan.out) / result.checkpoint).as_posix()
     return row | {
         "loss": result.loss,
-        "bits_per_byte": result.loss / math.log(2) / plan.corpus.bytes_per_token,
+        "bits_per_byte": result.loss / math.log(2) / unit.corpus.bytes_per_token,
         "perplexity": math.exp(result.loss),
         "checkpoint": result.checkpoint if files.is_url(result.checkpoint) else checkpoint,
         **dict(zip(_source_columns(plan), result.losses, strict=False)),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from experiments import schema
@@ -12,7 +13,18 @@ from lab.data.corpus import Corpus
 from lab.errors import InputError
 
 
-def request_for(data: schema.Data, out: Path | None = None) -> Request:
+def request_for(spec: schema.Spec, data: schema.Data, out: Path | None = None) -> Request:
+    """For the data of a spec or of its variant, which is judged on the spec's own text."""
+    keys = [key for table in spec.variants.values() for key in table]
+    tuning = bool(spec.grid) or any(key.partition(".")[0] == "grid" for key in keys)
+    request = replace(_request(data, out), tuning=tuning)
+    text = {"source", "mixture", "text_field", "max_tokens"}
+    if data.model_dump(include=text) == spec.data.model_dump(include=text):
+        return request
+    return replace(request, home=replace(_request(spec.data, out), tuning=tuning))
+
+
+def _request(data: schema.Data, out: Path | None) -> Request:
     """Find the sources and any given tokenizer, and read no text yet."""
     given = None if data.tokenizer is None else tokenizer.load(data.tokenizer)
 

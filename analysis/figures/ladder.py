@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from analysis.counts import format_count
 from analysis.design import frontier
-from analysis.figures import laws
+from analysis.figures import laws, variants
 from analysis.figures.style import (
     ACCENT,
     BESIDE,
@@ -28,11 +28,12 @@ from analysis.figures.style import (
 )
 from analysis.sweep import Sweep
 
-NAMES = ("params", "tokens", "compute", "forecast", "positions", *laws.NAMES)
+NAMES = ("params", "tokens", "compute", "forecast", "positions", *variants.NAMES, *laws.NAMES)
 
 
 def draw(sweep: Sweep) -> Iterator[Picture]:
     """Every figure that the sweep has the points for."""
+    yield from variants.draw(sweep)
     if len(sweep.ladder):
         yield picture("params", _params, sweep)
         yield picture("tokens", _tokens, sweep)
@@ -89,7 +90,7 @@ def _unique(sweep: Sweep, x: np.ndarray, by: str, value: float) -> np.ndarray:
 def _compute(figure: Figure, sweep: Sweep) -> str:
     axes, both = figure.add_subplot(), pd.concat([sweep.ladder, sweep.held_out])
     colours = shades(both["params"])
-    for _, curve in sweep.curves.groupby(["role", "rung", "branch"]):
+    for _, curve in sweep.curves.groupby(["role", "rung", "seed", "branch"]):
         if colour := colours.get(curve["params"].iloc[0]):
             flops = curve["flops"].astype(float)
             axes.plot(flops, curve["loss"], color=colour, linewidth=0.6, alpha=0.45)
@@ -129,7 +130,8 @@ def _forecast(figure: Figure, sweep: Sweep) -> str:
             text = f"{point['error']:+.2%}".replace("-", "−")
             axes.annotate(text, at, (10, 0), textcoords="offset points", va="center", color=ACCENT)
     names = table["params"].map(format_count) + "\n" + table["tokens"].map(format_count)
-    axes.set_xticks(x, names)
+    several = table["variant"].nunique() > 1
+    axes.set_xticks(x, table["variant"] + "\n" + names if several else names)
     axes.set(xlabel="Held-out point: parameters, and tokens", xlim=(-0.5, len(x) - 0.3))
     axes.set_ylabel(LABELS["loss"])
     axes.grid(False, axis="x")

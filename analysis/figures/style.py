@@ -14,10 +14,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from analysis.counts import format_count
 
 INK, GREY, ACCENT, BLUE, GREEN = "#1f2430", "#8a8f99", "#d55e00", "#0072b2", "#009e73"
-MORE_COLOURS = "#cc79a7", "#e69f00", "#56b4e9", "#f0e442"  # Of Okabe and Ito, like those.
+COLOURS = INK, ACCENT, BLUE, GREEN, "#cc79a7", "#e69f00", "#56b4e9", GREY  # After Okabe and Ito.
 STYLE: dict[Any, Any] = {
     "font.size": 10,
-    "axes.prop_cycle": cycler(color=[BLUE, ACCENT, GREEN, INK, GREY, *MORE_COLOURS]),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

@@ -21,6 +21,9 @@ Where = Annotated[
     typer.Option(metavar="CONDITION", help="Select rows, such as setup=tuned or 'params>10M'."),
 ]
 DropHighest = Annotated[int, typer.Option(metavar="K", help="Leave out the K highest losses.")]
+ReportFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write a report with figures there.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -41,9 +44,7 @@ def fit(
     columns: Columns = None,
     where: Where = None,
     drop_highest: DropHighest = 0,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a report with figures there.")
-    ] = None,
+    out: ReportFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a scaling law to a table of runs, with intervals, the best split and a backtest."""
@@ -108,6 +109,38 @@ def forecast(
         stdout.print(
             json.dumps(records(answer), indent=2) if as_json else describe_forecast(answer)
         )
+
+
+def compare(
+    table: TableArgument,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="VARIANT", help="By default, the table's first.")
+    ] = None,
+    cost: Annotated[
+        str, typer.Option(metavar="UNIT", help="flops, or seconds of devices.")
+    ] = "flops",
+    columns: Columns = None,
+    where: Where = None,
+    out: ReportFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what each variant is worth in compute, with a 90% interval, and whether that lasts."""
+    import analysis
+    from experiments.console import stderr, stdout
+
+    with clear_errors():
+        named = _pairs("--column", columns)
+        contest = analysis.compare(table, baseline, cost=cost, columns=named, where=where or [])
+        for note in contest.notes:
+            stderr.print(note, style="yellow")
+        if out:
+            from experiments.results import write_contest
+
+            stderr.print(f"Report: {write_contest(contest, out)}")
+        words = "\n\n".join(map(str, contest.verdicts))
+        (stderr if as_json else stdout).print(words)
+        if as_json:
+            print(json.dumps([verdict.to_dict() for verdict in contest.verdicts], indent=2))
 
 
 def _count(option: str, text: str | None) -> float | None:

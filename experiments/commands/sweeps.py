@@ -1,8 +1,6 @@
 """The commands that take a spec of a text sweep."""
 
-import runpy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -92,19 +90,18 @@ def prepare(
     from experiments.console import stdout
     from experiments.spec import default_folder, load_spec
     from experiments.text import describe_corpus, request_for
+    from experiments.variants import trials_of
     from lab.data import corpus
 
     with clear_errors():
-        table = load_spec(spec, data, settings or []).data
-        prepared = corpus.prepare(request_for(table, default_folder(spec, data)))
-        stdout.print(describe_corpus(table, prepared))
+        loaded, out = load_spec(spec, data, settings or []), default_folder(spec, data)
+        for table in {repr(x.spec.data): x.spec.data for x in trials_of(loaded)}.values():
+            stdout.print(describe_corpus(table, corpus.prepare(request_for(loaded, table, out))))
 
 
 def _load_function(name: str) -> Callable[..., Any]:
-    path, _, attribute = name.rpartition(":")
-    if not Path(path).is_file():
+    from lab import own
+
+    if not own.is_own(name):
         raise InputError(f"--callback {name}: give a file and a function, such as track.py:log.")
-    function = runpy.run_path(path).get(attribute)
-    if not callable(function):
-        raise InputError(f"--callback: {path} has no function called {attribute}.")
-    return function
+    return own.get(own.refer(name))

@@ -43,22 +43,30 @@ class Request:
     tokenizer: Tokenizer | None = None
     validation: Source | None = None
     max_tokens: float = math.inf
+    tuning: bool = False  # Whether to set a second text aside, on which settings are chosen.
+    home: "Request | None" = (
+        None  # Whose text is set aside, and teaches the tokenizer, if not ours.
+    )
 
     @property
     def all_sources(self) -> list[Source]:
-        return [*(item.source for item in self.mixture), *filter(None, [self.validation])]
+        own = [*(item.source for item in self.mixture), *filter(None, [self.validation])]
+        return own + (self.home.all_sources if self.home else [])
 
 
 def build(request: Request, folder: Path) -> None:
     """Fill `folder`, going on from whatever an interrupted build of this request left there."""
     log.info("Tokenizing %s.", ", ".join(item.source.name for item in request.mixture))
-    samples, validation = _draw(request)
-    scrub = split.Scrubber(list(_spellings(request, validation)))
-    unseen = [
-        [piece.text for group in groups(sample, GROUP_CHARS) for piece in scrub(group)]
-        for sample in samples
-    ]
-    tokenizer = request.tokenizer or SentencePiece.train([*chain(*unseen)], request.vocab_size)
+    home = replace(request.home or request, vocab_size=request.vocab_size)
+    samples, aside = _draw(home)
+    scrub = split.Scrubber(list(_spellings(request, [*chain(*aside.values())])))
+
+    def unseen(sample: list[Piece]) -> list[str]:
+        return [piece.text for group in groups(sample, GROUP_CHARS) for piece in scrub(group)]
+
+    lessons = [text for sample in samples for text in unseen(sample)]
+    tokenizer = request.tokenizer or SentencePiece.train(lessons, request.vocab_size)
+    samples = _draw(replace(request, tuning=False))[0] if request.home else samples
     files.write_whole(folder / tokenizer.FILE, tokenizer.content)
     dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"
 
@@ -70,21 +78,27 @@ def build(request: Request, folder: Path) -> None:
             return replace(plain, clean=lambda group: list(join(clean(group), JOINED_CHARS)))
         return plain
 
-    facts: dict[str, Any] = {"dtype": dtype, "train": [], "validation": [], "notes": []}
-    for index, ((name, weight, source), pieces) in enumerate(validation):
-        writer(source, list).write(path := folder / f"validation-{index}.bin", pieces)
-        text = "".join(piece.text for piece in pieces)
-        text = tokenizer.decode(token_files.ids_of(text)) if source.holds_tokens else text
-        sizes = {"bytes": len(text.encode()), "chars": len(text)}
-        facts["validation"].append({"file": path.name, "name": name, "weight": weight, **sizes})
+    facts: dict[str, Any] = {"dtype": dtype, "train": [], "notes": []}
+    for use, parts in aside.items():
+        facts[use] = []
+        for index, ((name, weight, source), pieces) in enumerate(parts):
+            writer(source, list).write(path := folder / f"{use}-{index}.bin", pieces)
+            text = "".join(piece.text for piece in pieces)
+            text = tokenizer.decode(token_files.ids_of(text)) if source.holds_tokens else text
+            sizes = {"bytes": len(text.encode()), "chars": len(text)}
+            facts[use].append({"file": path.name, "name": name, "weight": weight, **sizes})
 
     for index, (name, weight, source) in enumerate(request.mixture):
         path, limit = folder / f"train-{index}.bin", weight * request.max_tokens
-        held = 0 if request.validation else count_chars(validation[index][1])
+        held = sum(
+            count_chars(x) for of, x in chain(*aside.values()) if of.source.name == source.name
+        )
         store, chars = writer(source, scrub), math.inf
         if limit < math.inf:
-            tokens = sum(map(len, store.encode(unseen[index])))
-            ratio = (count_chars(samples[index]) - held) / max(tokens, 1)
+            texts = unseen(samples[index])
+            tokens = sum(map(len, store.encode(texts)))
+            left = sum(map(len, texts)) if request.home else count_chars(samples[index]) - held
+            ratio = left / max(tokens, 1)
             chars = MARGIN * limit * ratio + held * min(1, ratio / USUAL_CHARS_PER_TOKEN)
         facts["notes"] += _copies(source, store.write(path, source.pieces(chars), limit), held)
         facts["train"].append({"file": path.name, "name": name, "weight": weight})
@@ -100,10 +114,10 @@ def skipped(what: str, names: Sequence[str]) -> list[str]:
     return [f"Skipped {what}: {', '.join(names[:3])}{more}."] if names else []
 
 
-def _draw(request: Request) -> tuple[list[list[Piece]], Validation]:
-    """A sample of each source to learn tokens from, and each set of validation text."""
+def _draw(request: Request) -> tuple[list[list[Piece]], dict[str, Validation]]:
+    """A sample of each source to learn tokens from, and the text for validation and for tuning."""
     sample_chars = min(max(2_000_000, 300 * request.vocab_size), 50_000_000)
-    samples, validation = [], []
+    samples, validation, tuning = [], [], []
     if given := request.validation:
         pieces = next(groups(given.pieces(), MAX_VALIDATION_CHARS), [])
         _refuse_empty(given, pieces)
@@ -118,10 +132,17 @@ def _draw(request: Request) -> tuple[list[list[Piece]], Validation]:
         drawn, chars = split.draw(text, VALIDATION_CHARS + item.weight * sample_chars)
         samples.append(sample := [piece for _, piece in drawn])
         _refuse_empty(item.source, sample)
+        shares = groups(sample, min(VALIDATION_CHARS, VALIDATION_SHARE * chars))
         if not given:
-            count = len(next(groups(sample, min(VALIDATION_CHARS, VALIDATION_SHARE * chars))))
-            validation.append((item, [piece for _, piece in sorted(drawn[:count])]))
-    return samples, validation
+            validation.append((item, [piece for _, piece in sorted(drawn[: len(next(shares))])]))
+        if request.tuning:
+            tuning.append((item, next(shares, [])))
+    if request.tuning:
+        scrub = split.Scrubber(list(_spellings(request, validation)))
+        tuning = [(item, scrub(pieces)) for item, pieces in tuning]
+        if not all(count_chars(pieces) for _, pieces in tuning):
+            raise InputError("There is too little text to set some aside for tuning. Give more.")
+    return samples, {"validation": validation, "tuning": tuning}
 
 
 def _spellings(request: Request, validation: Validation) -> Iterator[Piece]:

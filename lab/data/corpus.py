@@ -40,6 +40,7 @@ class Corpus:
     train: tuple[Part, ...]
     validation: tuple[Part, ...]
     digest: str  # Of the tokens themselves, wherever their files were and whatever their format.
+    tuning: tuple[Part, ...] = ()  # Like validation text, and apart from it. It chooses settings.
 
     @property
     def bytes_per_token(self) -> float:
@@ -70,12 +71,13 @@ def prepare(request: Request) -> Corpus:
     def part(file: str, **rest: Any) -> Part:
         return Part(tokens=np.memmap(folder / file, facts["dtype"], "r"), **rest)
 
-    parts = facts["train"] + facts["validation"]
+    parts = facts["train"] + facts["validation"] + facts["tuning"]
     return Corpus(
         tokenizer.load(str(folder)),
         tuple(part(**stored) for stored in facts["train"]),
         tuple(part(**stored) for stored in facts["validation"]),
         files.digest([(checksums[stored["file"]], stored["weight"]) for stored in parts]),
+        tuple(part(**stored) for stored in facts["tuning"]),
     )
 
 
@@ -85,6 +87,7 @@ def _key(request: Request) -> str:
         [
             hashlib.sha256(given.content).hexdigest() if given else request.vocab_size,
             request.max_tokens,
+            [request.tuning, request.home and _key(request.home)],
             [(name, weight) for name, weight, _ in request.mixture],
             [[shard[:3] for shard in source.shards] for source in request.all_sources],
             [version(package) for package in ("sentencepiece", "tokenizers")],

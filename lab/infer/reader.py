@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from lab.errors import InputError
 from lab.model.cache import Chunk
 from lab.model.config import ModelConfig
+from lab.model.own_parts import check_cached
 from lab.model.trained import Model
 from lab.model.transformer import Transformer
 
@@ -124,6 +125,8 @@ class _Programs(NamedTuple):
 @cache
 def _programs(config: ModelConfig, lanes: int, slots: int, rolling: bool) -> _Programs:
     model = Transformer(config)
+    if config.family.own_parts:
+        check_cached(config)
 
     def apply(variables: PyTree, inputs: Int[Array, "2 lane time"]) -> Any:
         chunk = Chunk.at(inputs[1], slots, rolling)

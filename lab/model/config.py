@@ -18,12 +18,14 @@ class ModelConfig:
     window: int | None = None  # How many tokens one attends to, itself among them.
     hidden: int | None = None  # Of the feed-forward layer.
     family: Family = OWN
+    own_counts: tuple[int, int] | None = None  # Of matrices and vectors, in a user's own model.
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "ModelConfig":
         """The inverse of `asdict`, also after a trip through JSON."""
         family = values["family"] | {"biased": tuple(values["family"]["biased"])}
         shape = {name: value for name, value in values.items() if name != "family"}
+        shape["own_counts"] = shape["own_counts"] and tuple(shape["own_counts"])
         return cls(**shape, family=Family(**family))
 
     @property
@@ -66,7 +68,8 @@ class ModelConfig:
     @property
     def non_embedding_params(self) -> int:
         """The blocks' matrices alone: the count of Kaplan et al. 2020."""
-        return self.depth * self.width * sum(self.block_columns)
+        usual = self.depth * self.width * sum(self.block_columns)
+        return self.own_counts[0] if self.own_counts else usual
 
     @property
     def params(self) -> int:
@@ -82,9 +85,11 @@ class ModelConfig:
     @property
     def vector_params(self) -> int:
         """Gains and biases."""
+        if self.own_counts:
+            return self.own_counts[1]
         family, keys = self.family, self.key_heads * self.head_dim
         norms = self.depth * (1 if family.block == "parallel, one norm" else 2)
-        norms += family.block != "post-norm"
+        norms += family.block != "post-norm" or not self.depth
         sizes = {"key": keys, "value": keys, "up": self.hidden_dim, "gate": self.hidden_dim}
         biases = sum(
             self.vocab_size if name == "head" else self.depth * sizes.get(name, self.width)

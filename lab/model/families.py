@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from lab.own import is_own
+
 Activation = Literal["relu2", "relu", "gelu", "gelu_tanh", "silu"]
 PROJECTIONS = ("query", "key", "value", "out")
 
@@ -16,7 +18,7 @@ class Family:
     block: Literal["pre-norm", "post-norm", "parallel", "parallel, one norm"] = "pre-norm"
     norm: Literal["bare", "rms", "layer"] = "bare"  # RMSNorm without a gain or with, or LayerNorm.
     epsilon: float = 1e-6
-    activation: Activation = "relu2"
+    activation: str = "relu2"  # An `Activation`, or a reference to one of the user's own.
     gated: bool = False
     rotary: float = 1.0  # The share of a head that turns. With none, positions are learned.
     rotary_base: float = 10_000.0
@@ -24,6 +26,7 @@ class Family:
     alternating: bool = False  # Whether only every second layer has the window.
     biased: tuple[str, ...] = ()  # The names of the layers that have a bias.
     tied: bool = False  # Whether the input table is the output layer too.
+    own_block: str | None = None  # A reference to a module that takes the place of `Block`.
 
     # The rest shapes a rung that does not say otherwise.
     expansion: float = 4.0
@@ -32,6 +35,10 @@ class Family:
     head_dim: int = 128
     kv_heads: int | None = None  # At most.
     window: int | None = None  # At most, and half the context at most.
+
+    @property
+    def own_parts(self) -> list[str]:
+        return [part for part in (self.own_block, self.activation) if part and is_own(part)]
 
 
 GPT2 = Family(

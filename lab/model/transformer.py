@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from lab import own
 from lab.model.cache import Cache, Chunk, Heads
 from lab.model.config import ModelConfig
 from lab.model.families import Family
@@ -149,7 +150,8 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: Stream) -> Stream:
         config, family = self.config, self.config.family
-        linear, activate = partial(Linear, family, self.kernels), ACTIVATIONS[family.activation]
+        linear = partial(Linear, family, self.kernels)
+        activate = ACTIVATIONS.get(family.activation) or own.get(family.activation)
         widen = partial(linear, config.hidden_dim, ("width", "hidden"))
         hidden = widen(name="up")(x)
         hidden = activate(widen(name="gate")(x)) * hidden if family.gated else activate(hidden)
@@ -201,7 +203,8 @@ class Transformer(nn.Module):
             places = chunk.positions if chunk else slice(tokens.shape[1])
             x = x + table("positions", config.context, "time")[places]
         x = spread(x, "batch")
-        block = nn.remat(Block) if self.remat else Block
+        block = own.get(family.own_block) if family.own_block else Block
+        block = nn.remat(block) if self.remat else block
         for layer in range(config.depth):
             x = block(config, self.kernels, layer, name=f"block_{layer}")(x, chunk)
         if not family.tied:

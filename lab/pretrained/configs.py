@@ -109,6 +109,8 @@ def write(config: ModelConfig) -> dict[str, Any]:
     family, name = config.family, kind_of(config.family)
     known = GPT1_ACTIVATIONS if name == "openai-gpt" else ACTIVATIONS
     values = _spelt_out(config)
+    if family.activation not in known.values() or not config.depth:
+        raise InputError(f"The {name} of transformers cannot have this model's layers.")
     values["activation"] = next(key for key in known if known[key] == family.activation)
     published: dict[str, Any] = {"model_type": name, "architectures": [KINDS[name].architecture]}
     published |= {key: values[ours] for ours, key in (_SHARED | KINDS[name].keys).items()}
@@ -178,6 +180,7 @@ def _spelt_out(config: ModelConfig) -> dict[str, Any]:
     """Every choice that changes a logit, in one form."""
     values = asdict(config)
     values = values.pop("family") | values
+    del values["own_counts"]
     window = next((size for size in config.windows if size and size < config.context), None)
     values |= {"hidden": config.hidden_dim, "kv_heads": config.key_heads, "window": window}
     return values | {"rotary": config.rotary_dim / config.head_dim}

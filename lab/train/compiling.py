@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 
+from lab import own
 from lab.errors import InputError
-from lab.model import checks
+from lab.model import checks, own_parts
 from lab.model.accelerator_kernels import AcceleratorKernels, flash_for
 from lab.model.config import ModelConfig
 from lab.model.cpu_kernels import CpuKernels
@@ -67,6 +69,17 @@ def make_trainer(
         placement.micro_batch,
         placement.dispatch_steps,
     )
+
+
+def check_own_code(config: ModelConfig, recipe: Recipe) -> None:
+    """Meet the faults of a user's block, activation or optimizer before any training."""
+    if config.family.own_parts:
+        own_parts.check_causal(config)
+    if own.is_own(recipe.method):
+        params = nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
+        with own.blamed(recipe.method):
+            optimizer = recipe.optimizer(config.width, Kernels())
+            jax.eval_shape(lambda x: optimizer.update(x, optimizer.init(x), x), params)
 
 
 def trusted_kernels(config: ModelConfig, precision: Precision, machine: Machine) -> Kernels:

@@ -32,7 +32,10 @@ def weight_bytes(config: ModelConfig, layout: Layout) -> tuple[int, int]:
     tables = sum(
         share(n, layout.tensor) if n == config.vocab_size else n for n in config.table_rows
     )
-    return rows * columns * config.depth, rows * tables + 4 * config.vector_params
+    layers = config.non_embedding_params / (
+        config.width * sum(config.block_columns)
+    )  # Or their worth.
+    return round(rows * columns * layers), rows * tables + 4 * config.vector_params
 
 
 def state_bytes(config: ModelConfig, layout: Layout) -> int:
@@ -49,7 +52,7 @@ def step_bytes(
     block = config.width * (WHOLE_BYTES + (BLOCK_BYTES - WHOLE_BYTES) / layout.tensor)
     block *= 1 if config.family.activation == "relu2" else SMOOTH_BLOCK
     if not flash:
-        span = min(config.context, 2 * max(w or config.context for w in config.windows))
+        span = min(config.context, 2 * max([w or config.context for w in config.windows] or [0]))
         block += SCORE_BYTES * span * math.ceil(config.heads / layout.tensor)
     blocks = min(config.depth, REMAT_BLOCKS) if remat else config.depth
     kept = blocks * block + 4 * config.width * config.depth

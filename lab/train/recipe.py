@@ -6,6 +6,7 @@ and biases, and falls as 1 / width for the output layer (Yang et al. 2022). Wher
 the output layer too, the gain of the last norm carries that 1 / width.
 """
 
+import inspect
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,12 +17,15 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PyTree
 
+from lab import own
+from lab.errors import InputError
 from lab.model import sharding
 from lab.model.kernels import Kernels
 from lab.model.transformer import TIED_GAIN
 
-EMBEDDING_RATE = 4.0  # These three are multiples of the recipe's learning rate.
+EMBEDDING_RATE = 4.0  # These four are multiples of the recipe's learning rate.
 HEAD_RATE_AT_WIDTH_1 = 16.0
+ADAMW_RATE_AT_WIDTH_1 = 16.0  # Of the blocks' matrices, where AdamW takes the place of Muon.
 VECTOR_RATE = 1.0  # Of gains and biases.
 COSINE_END = 0.1
 MOMENTUM = 0.9
@@ -36,6 +40,7 @@ class Recipe:
     warmup_steps: int = 20
     cooldown: float = 0.2  # The share of a budget's steps over which the rate falls to zero.
     schedule: Literal["trunk", "cosine"] = "trunk"
+    method: str = "muon"  # Or "adamw", or a reference to a user's function that makes an optimizer.
 
     def fork_step(self, steps: int) -> int:
         """The step at which a budget of `steps` leaves the trunk."""
@@ -52,6 +57,8 @@ class Recipe:
 
     def optimizer(self, width: int, kernels: Kernels) -> optax.GradientTransformation:
         """The optimizer at its peak rates. The step scales its updates by `rate_factor`."""
+        if own.is_own(self.method):
+            return self._own_optimizer(width)
 
         def adam(multiple: float) -> optax.GradientTransformation:
             return optax.adam(multiple * self.learning_rate, b1=0.8, b2=0.99, eps=1e-10)
@@ -63,14 +70,27 @@ class Recipe:
                 lambda path, x: named.get(path[0].key, "matrix" if x.ndim == 2 else "other"), params
             )
 
+        rate, decay = self.learning_rate, self.weight_decay
+        adamw = optax.adamw(rate * ADAMW_RATE_AT_WIDTH_1 / width, 0.9, 0.95, weight_decay=decay)
         groups = {
-            "matrix": muon(self.learning_rate, self.weight_decay, kernels),
+            "matrix": adamw if self.method == "adamw" else muon(rate, decay, kernels),
             "embedding": adam(EMBEDDING_RATE),
             "head": adam(HEAD_RATE_AT_WIDTH_1 / width),
             "tied_norm": adam(VECTOR_RATE * TIED_GAIN / width),
             "other": adam(VECTOR_RATE),
         }
         return optax.partition(groups, label)
+
+    def _own_optimizer(self, width: int) -> optax.GradientTransformation:
+        """It gets each of the three settings that it names."""
+        make = own.get(self.method)
+        settings = {"learning_rate": self.learning_rate, "weight_decay": self.weight_decay}
+        named = inspect.signature(make).parameters
+        if unused := [name for name, value in settings.items() if value and name not in named]:
+            raise InputError(f"{self.method.partition('@')[0]} must take {unused[0]}.")
+        return make(
+            **{k: value for k, value in (settings | {"width": width}).items() if k in named}
+        )
 
 
 def muon(

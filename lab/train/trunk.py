@@ -85,7 +85,7 @@ class Run:
         state = self._advance(state, position, steps, steps, saves, branch)
 
         shape, losses = (unit.config.context, unit.recipe.batch_size, trainer.rows), []
-        for part in unit.corpus.validation:
+        for part in unit.corpus.validation + unit.corpus.tuning:
             total = trainer.evaluate(state.params, validation_batches(part.tokens, *shape))
             losses.append(total / part.targets)
         if not all(loss < self.diverged_loss for loss in losses):
@@ -163,6 +163,7 @@ class Run:
     def _result(self, steps: int, losses: list[float], position: Position) -> Result:
         unit, placement, tokens = self.unit, self.placement, self.unit.tokens(position.step)
         weights = [part.weight for part in unit.corpus.validation]
+        losses, tuning = losses[: len(weights)], losses[len(weights) :]
         checkpoint = unit.checkpoint(steps)
         checkpoint = checkpoint if unit.checkpoints else checkpoint.relative_to(unit.storage)
         flops = tokens * unit.config.flops_per_token
@@ -181,4 +182,7 @@ class Run:
                 "remat": placement.remat,
             },
             environment=machine.describe(),
+            tuning_loss=float(np.dot([x.weight for x in unit.corpus.tuning], tuning))
+            if tuning
+            else None,
         )

@@ -65,6 +65,7 @@ class Result:
     mfu: float
     placement: dict[str, Any]  # The kernels, layout and micro-batch that it finished on.
     environment: dict[str, str]
+    tuning_loss: float | None = None  # Where the corpus has text for that.
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Unit:
     placement: Placement
     root: Path
     checkpoints: str | None = None  # In place of `root`, for arrays.
+    variant: str = "default"
 
     @property
     def rung(self) -> str:
