@@ -5,6 +5,7 @@ noise. With one seed, the scatter of its points about its curve has to stand in 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from analysis.solver import Floats
 from analysis.variant_table import POINT
 
 LEAST_POINTS = 3
+MOST_WASTE = 1.1  # Times the compute at which its neighbours reach the loss of a run.
 EXPONENTS = np.linspace(-0.3, 1.5, 361)  # Under 0, the curve bends the other way.
 
 
@@ -35,7 +37,8 @@ class Curve(NamedTuple):
         terms = np.stack([np.ones_like(shapes), shapes], -1) / losses[:, None]
         solutions = np.linalg.pinv(terms).sum(-1)
         best = np.square((terms @ solutions[..., None])[..., 0] - 1).sum(1).argmin()
-        return cls(points, costs.mean(), *solutions[best], exponents[best])
+        level, slope = solutions[best]
+        return cls(points, costs.mean(), level, slope, exponents[best])
 
     @property
     def free(self) -> int:
@@ -61,7 +64,9 @@ class Curve(NamedTuple):
             return np.stack([np.ones_like(logs), shape, (nudged - shape) / 1e-6][: self.free], -1)
 
         logs, points = self.log_cost(losses), self.points
-        fitted = slopes(np.log(points["cost"].to_numpy(float))) / points[["loss"]].to_numpy(float)
+        fitted = (
+            slopes(np.log(points["cost"].to_numpy(float))) / points["loss"].to_numpy(float)[:, None]
+        )
         fall = self.slope * np.exp(-self.exponent * (logs - self.centre))
         return slopes(logs) @ np.linalg.pinv(fitted) / fall[:, None]
 
@@ -73,7 +78,7 @@ class Frontier:
     @classmethod
     def of(cls, runs: pd.DataFrame) -> "Frontier | None":
         """None if the runs are too few."""
-        points = [design.frontier(seed, "cost") for seed in _seeds(runs)]
+        points = [_efficient(seed) for seed in _seeds(runs)]
         points = [each for each in points if design.levels(each["cost"]).max() + 1 >= LEAST_POINTS]
         return cls([*map(Curve.fit, points)]) if points else None
 
@@ -87,7 +92,7 @@ class Frontier:
         return np.mean([curve.log_cost(losses) for curve in self.curves], 0)
 
     def noises(self, losses: Floats, weights: Floats, shift: float) -> list[Noise]:
-        """Of a weighted sum of `log_cost`, beside another frontier that is `shift` away in ln cost."""
+        """Of a weighted sum of `log_cost`, beside a frontier that is `shift` away in ln cost."""
         count, first = len(self.curves), self.curves[0]
         freedom = len(first.points) - first.free
         gain = np.square(weights @ first.sensitivity(losses)).sum() / freedom
@@ -96,17 +101,38 @@ class Frontier:
         spread = np.var([weights @ curve.log_cost(losses) for curve in self.curves], ddof=1)
         # Misfit that every seed has is no noise. It cancels between two frontiers of one design,
         # unless the shift sets other points side by side.
+        spacing = np.ptp(np.log(first.points["cost"].to_numpy(float))) / (len(first.points) - 1)
+        bias = gain * self._common_misfit * min(1, abs(shift) / spacing) ** 2
+        return [Noise("seeds", float(spread) / count, count - 1), Noise("seeds", bias, freedom)]
+
+    @cached_property
+    def _common_misfit(self) -> float:
+        """Its sum of squares over the points."""
         misfits = pd.concat([x.points[POINT].assign(misfit=x.misfit) for x in self.curves])
         by_point = misfits.groupby(POINT)["misfit"]
-        common = (by_point.mean() ** 2 - by_point.var() / by_point.size()).sum()
-        spacing = np.ptp(np.log(first.points["cost"].to_numpy(float))) / (len(first.points) - 1)
-        bias = gain * max(common, 0) * min(1, abs(shift) / spacing) ** 2
-        return [Noise("seeds", float(spread) / count, count - 1), Noise("seeds", bias, freedom)]
+        return max(0.0, (by_point.mean() ** 2 - by_point.var() / by_point.size()).sum())
 
 
 def _shape(logs: Floats, exponent: Floats | float) -> Floats:
     """(1 − cost^−α) / α, which at α = 0 is ln cost."""
     return logs * exprel(-exponent * logs)
+
+
+def _efficient(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs that no cheaper one beats, less those of a grid that split their compute badly."""
+    points = design.frontier(runs, "cost")
+    if len(points) <= LEAST_POINTS + 1 or min(runs[key].nunique() for key in POINT) in (
+        1,
+        len(runs),
+    ):
+        return points
+    costs, losses = np.log(points[["cost", "loss"]].to_numpy(float)).T
+    hull = [0]
+    while (last := hull[-1]) < len(points) - 1:  # The lower convex one.
+        slopes = (losses[last + 1 :] - losses[last]) / (costs[last + 1 :] - costs[last])
+        hull.append(last + 1 + int(slopes.argmin()))
+    waste = costs - np.interp(-losses, -losses[hull], costs[hull])
+    return points[waste <= max(np.log(MOST_WASTE), np.sort(waste)[LEAST_POINTS])]
 
 
 def _seeds(runs: pd.DataFrame) -> list[pd.DataFrame]:

@@ -12,7 +12,8 @@ from analysis.errors import TableError
 from analysis.scores import ACCURACIES, RUN, read_items, read_scores
 from analysis.trends import Trend, trend
 
-CONTROL = "_control"  # Ends the name of a task's control.
+# These end the names of a task's control, and of the task with its examples trained on.
+CONTROL, FINETUNED = ASIDES = "_control", "_finetuned"
 SETTINGS = ["zero", "one", "few"]
 SUSPECT_JUMP = 0.25
 MOST_FAMILIES, MOST_TASKS = 20, 500
@@ -33,9 +34,9 @@ class Comparison:
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:
-        """Without controls, and without the scores that some size lacks."""
+        """Without `ASIDES`, and without the scores that some size lacks."""
         rows = self.scores[self.scores["metric"] == self.metric]
-        rows = rows[~rows["task"].isin([task + CONTROL for task in rows["task"].unique()])]
+        rows = rows[~rows["task"].isin([x + end for x in rows["task"].unique() for end in ASIDES])]
         sizes = rows.groupby(["task", "shots"])["params"].transform("nunique")
         rows = rows[sizes == sizes.max()]
         most = rows["shots"] == rows.groupby("task")["shots"].transform("max")
@@ -95,12 +96,23 @@ class Comparison:
         return table.sort_index(axis=1)
 
     @property
+    def finetuned(self) -> pd.DataFrame:
+        """The mean accuracy by size and shots, with examples in the prompt and trained on."""
+        rows = self.scores[self.scores["metric"] == self.metric]
+        tuned = rows[rows["task"].str.endswith(FINETUNED)]
+        tuned = tuned.assign(task=tuned["task"].str.removesuffix(FINETUNED))
+        key = [*RUN, "params", "task", "shots"]
+        both = self.accuracy.merge(tuned[key].assign(finetuned=tuned["value"]))
+        means = both.groupby(["params", "shots"])[["value", "finetuned"]].mean()
+        return means.rename(columns={"value": "prompted"})
+
+    @property
     def losses(self) -> pd.Series:
         return self.scores.groupby("params")["loss"].mean().dropna()
 
     @property
     def notes(self) -> list[str]:
-        notes, known = [], {task + ending for task in self.tasks for ending in ("", CONTROL)}
+        notes, known = [], {task + ending for task in self.tasks for ending in ("", *ASIDES)}
         if others := sorted(set(self.scores["task"]) - known):
             notes.append(
                 f"Left out, for want of {self.metric} with and without examples at every size: "

@@ -63,7 +63,7 @@ class Sweep:
         ]
         if (path := folder / "marks.csv").exists():
             notes += [
-                f"A {x['name']} model of {format_count(x['tokens'])} tokens has a loss of {x['loss']:.4f}."
+                f"{x['name']}s from {format_count(x['tokens'])} tokens reach {x['loss']:.4f}."
                 for x in _csv(path).to_dict("records")
             ]
         showcase = json.loads((folder / "showcase.json").read_bytes())["rungs"]
@@ -89,7 +89,7 @@ class Sweep:
 
 
 def study_of(folder: Path, variant: str) -> Study:
-    """The Chinchilla law of a variant's ladder, or a law in compute where that is all it can show."""
+    """The Chinchilla law of a variant, or a law in compute where that is all it can show."""
     table = read_table(folder, where=[f"variant={variant}"])
     return Study.of(table, "compute-floor" if design.in_step(table.runs) else "chinchilla")
 

@@ -62,12 +62,12 @@ class Verdict:
         """The multiplier at each shared loss, with what the variant spends there."""
         if self.losses is None:
             return pd.DataFrame()
-        table = pd.DataFrame([self._estimate(weights) for weights in np.eye(STOPS)])
+        table = pd.DataFrame([self._at(stop) for stop in range(STOPS)])
         return table.assign(loss=self.losses, cost=np.exp(self.frontiers[1].log_cost(self.losses)))
 
     @property
     def multiplier(self) -> Estimate | None:
-        return self._at(STOPS // 2) if len(self.path) else None
+        return None if self.losses is None else self._at(STOPS // 2)
 
     @cached_property
     def trend(self) -> Estimate | None:
@@ -105,7 +105,7 @@ class Verdict:
         words += [
             f"At {self._cost(middle['cost'])} {unit}, {baseline} needs {self.multiplier} times the "
             f"compute to reach its loss of {middle['loss']:.4g}.",
-            f"From {start} to {end} {unit} this {change}: a factor of {self.trend} for each tenfold.",
+            f"From {start} to {end} this {change}: a factor of {self.trend} for each tenfold.",
         ]
         if self.crossing:
             ahead = name if self._at(-1).side > 0 else baseline
@@ -137,7 +137,7 @@ class Verdict:
         }
 
     def _at(self, stop: int) -> Estimate:
-        return Estimate(*self.path.iloc[stop][list(Estimate._fields)])
+        return self._estimate(np.eye(STOPS)[stop])
 
     def _estimate(self, weights: Floats) -> Estimate:
         assert self.losses is not None
@@ -197,7 +197,7 @@ def compare(
     columns: Mapping[str, str] | None = None,
     where: Sequence[str] = (),
 ) -> Contest:
-    """Each variant of a DataFrame, a CSV file or a sweep's folder, against the first or `baseline`."""
+    """Each variant of a table or a sweep's folder, against the first or `baseline`."""
     variants, unit, notes = read_variants(table, cost, columns or {}, where)
     names = [variant.name for variant in variants]
     if not (places := matching(names, names[0] if baseline is None else baseline)):
@@ -205,7 +205,7 @@ def compare(
     first, marks = variants.pop(places[0]), {}
     if not isinstance(table, pd.DataFrame) and (path := Path(table, "marks.csv")).is_file():
         column = "bits_per_byte" if unit.startswith("bits") else "loss"
-        marks = pd.read_csv(path, index_col="name")[column].to_dict()
+        marks = dict(pd.read_csv(path)[["name", column]].to_numpy())
     if unit.startswith("bits"):
         notes.append("The tokenizers differ, so losses are compared in bits per byte.")
     return Contest([Verdict(variant, first, cost) for variant in variants], unit, marks, notes)

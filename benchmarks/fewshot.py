@@ -44,7 +44,7 @@ def main() -> None:
             right.append(len(requests) + item.right[0])
             requests += [Instance("loglikelihood", {}, (prompt, f" {x}"), 0) for x in item.answers]
 
-        run_ours = partial(judge, model, task, range(count), shots)
+        run_ours = partial(judge, model, task, {n: task.examples(n, shots) for n in range(count)})
         expected, ours, theirs = [record["logprob"] for record in run_ours()], [], []
         for peer.batch_size_per_gpu in BATCH_SIZES:
             seconds, found = timed(partial(peer.loglikelihood, requests, disable_tqdm=True))

@@ -64,5 +64,11 @@ def describe_shots(comparison: Comparison) -> str:
     if 1 < len(gains := comparison.task_gains) <= MOST_TASKS_SHOWN:
         rows = [[task, *(f"{100 * x:+.1f}" for x in gains.loc[task])] for task in gains.index]
         parts.append(columns([["gain", *map(format_count, gains.columns.to_numpy())], *rows]))
+    if len(tuned := comparison.finetuned.reset_index()):
+        rows = [
+            [format_count(n), f"{k:g}", f"{100 * a:.1f}", f"{100 * b:.1f}"]
+            for n, k, a, b in tuned.to_numpy()
+        ]
+        parts.append(columns([["params", "examples", "in the prompt", "trained on"], *rows]))
     verdict = f"Does the gain from examples grow with size? {comparison.trend()}"
     return "\n\n".join([*parts, verdict, *comparison.notes])

@@ -36,7 +36,7 @@ def describe_plan(plan: Plan) -> str:
         rungs.append([name(unit), *settings, *way, *memory, time])
 
     left = sum(6 * unit.config.params * unit.tokens(unit.steps_left()) for unit in plan.units)
-    trials = len(plan.candidates)
+    trials = f" after {len(plan.candidates)} trials" * bool(plan.tuning)
     kept, most = map(format_bytes, plan.disk_bytes)
     return "\n\n".join(
         [
@@ -44,7 +44,7 @@ def describe_plan(plan: Plan) -> str:
             columns(points),
             f"On {plan.machine}, in {plan.units[0].precision}. State and memory are per device, "
             f"of {format_bytes(plan.machine.memory)}:\n{columns(rungs)}",
-            f"{len(plan.points)} points{f' after {trials} trials' * bool(plan.tuning)}, with {format_flops(left)} FLOPs left to train.\n"
+            f"{len(plan.points)} points{trials}, with {format_flops(left)} FLOPs left to train.\n"
             f"Time: about {format_duration(plan.seconds)}.\n"
             f"Disk: {kept} of checkpoints at the end, and at most {most} on the way.",
         ]

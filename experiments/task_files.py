@@ -16,6 +16,7 @@ from lab.tasks.built_in import TASKS
 from lab.tasks.task import Item, Task
 
 FIELD = re.compile(r"\{([^{}\n]+)\}")
+ANSWERS = ("answer", "completion", "response")
 EXAMPLE = r"--template 'Review: {text}\nSentiment: {label}'"
 
 Row = dict[str, Any]
@@ -99,6 +100,10 @@ def _read_file(path: Path, template: str | None, choices: Sequence[str]) -> Task
     if {"context", "completion"} <= fields:
         parted = str(_value(first, "context")).startswith("\n")
         return task("greedy", _completion, separator="" if parted else "\n\n")
+    if {"prompt", "chosen", "rejected"} <= fields:
+        return task("preference", lambda row: _answered(row, "chosen", "rejected"))
+    if answer := next((x for x in ANSWERS if {"prompt", x} <= fields), None):
+        return task("generated", lambda row: _answered(row, answer))
     if fields == {"text"}:
         return task("greedy", _last_word)
     names = ", ".join(map(quote, list(first)[:10]))
@@ -110,7 +115,7 @@ def _read_file(path: Path, template: str | None, choices: Sequence[str]) -> Task
 def _rows(path: Path, wanted: list[str]) -> tuple[dict[str, Row], BigBench | None]:
     """By their place in the file."""
     if path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
-        names = wanted or ["context", "completion", "text"]
+        names = wanted or ["context", "text", "prompt", "chosen", "rejected", *ANSWERS]
         table = cells.from_file(path, lambda row: sum(bool(matching(row, x)) for x in names), True)
         if twice := [name for name in names if len(matching(list(table.columns), name)) > 1]:
             raise InputError(f"{path}: two columns are called {quote(twice[0])}.")
@@ -168,6 +173,13 @@ def _question(row: Row) -> Item:
 
 def _completion(row: Row) -> Item:
     return Item(_text(row, "context"), (_text(row, "completion"),))
+
+
+def _answered(row: Row, *names: str) -> Item:
+    """A space parts the prompt from its answers, unless they have white space between them."""
+    prompt, answers = _text(row, "prompt"), tuple(_text(row, name) for name in names)
+    parted = not prompt or prompt[-1].isspace() or all(x[:1].isspace() for x in answers)
+    return Item(prompt if parted else prompt + " ", answers)
 
 
 def _last_word(row: Row) -> Item:

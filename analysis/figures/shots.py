@@ -1,6 +1,7 @@
 """The figures of a comparison of shots."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ def draw(comparison: Comparison, prefix: str) -> Iterator[Picture]:
         "tasks": (_tasks, few_tasks, True),
         "examples": (_examples, True, True) if few_tasks else (_mean_examples, True, False),
         "gains": (_gains, len(comparison.gains) > 0, False),
+        "finetuned": (_finetuned, len(comparison.finetuned) > 0, False),
         "smooth": (_smooth, len(_logprobs(comparison)) > 0, True),
         "training": (
             _training,
@@ -117,6 +119,20 @@ def _gains(figure: Figure, comparison: Comparison) -> str:
     axes.set(xlabel="Gain from examples (points of accuracy)", ylim=(-0.7, len(gains) - 0.3))
     axes.legend(title="Parameters", **BESIDE)
     return "The gain on each task: accuracy with the most examples, less that with none."
+
+
+def _finetuned(figure: Figure, comparison: Comparison) -> str:
+    axes, table = figure.add_subplot(), 100 * comparison.finetuned
+    if "zero" in (means := comparison.means()):
+        axes.plot(100 * means["zero"], ".-", color=GREY, label="no examples")
+    for shots, colour in zip(table.index.unique("shots"), cycle(COLOURS.values())):
+        rows = table.xs(shots, level="shots")
+        axes.plot(rows["prompted"], "o-", color=colour, label=f"{shots:g} in the prompt")
+        axes.plot(rows["finetuned"], "s--", color=colour, label=f"{shots:g} trained on")
+    log_axis(axes.xaxis, "params")
+    axes.set_ylabel(ACCURACY)
+    axes.legend(**BESIDE)
+    return "Fine-tuning on some examples, beside prompting with the very same ones."
 
 
 def _smooth(figure: Figure, comparison: Comparison) -> str:

@@ -82,8 +82,9 @@ def _variants(figure: Figure, contest: Contest) -> str:
     left.set_ylabel(f"Loss ({contest.unit})")
     figure.legend(loc="outside right upper")
     return (
-        "Left: every run, and the curve through each variant's frontier. Right: how many times more "
-        "compute the baseline needs for the same loss, with its 90% interval. A dot marks the verdict."
+        "Left: every run, and the curve through each variant's frontier. Right: how many times "
+        "more compute the baseline needs for the same loss, with its 90% interval. A dot marks "
+        "the verdict."
     )
 
 

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from experiments.commands.options import Out, Settings, whole
+from experiments.commands.options import (
+    Choices,
+    Code,
+    Out,
+    Settings,
+    Template,
+    listed,
+    set_up,
+    whole,
+)
 from experiments.exits import clear_errors
 
 
@@ -24,15 +33,8 @@ def fewshot(
     shots: Annotated[str, typer.Option(metavar="K,...", help="Numbers of examples.")] = "0,1,5",
     limit: Annotated[str | None, typer.Option(metavar="N", help="Score the first N items.")] = None,
     out: Out = None,
-    template: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT", help=r"For your own file, such as 'Q: {question}\nA: {answer}'."
-        ),
-    ] = None,
-    choices: Annotated[
-        str, typer.Option(metavar="A,B,...", help="With a template: texts, or fields such as {a}.")
-    ] = "",
+    template: Template = None,
+    choices: Choices = "",
     description: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Put this first, in place of the task's own.")
     ] = None,
@@ -40,8 +42,12 @@ def fewshot(
         bool, typer.Option("--no-description", help="Leave the task's description out.")
     ] = False,
     share: Annotated[
-        str, typer.Option(metavar="N", help="Give N items in a row the same examples, for speed.")
-    ] = "1",
+        str | None, typer.Option(metavar="N", help="Give N items in a row the same examples.")
+    ] = None,
+    finetune: Annotated[
+        bool, typer.Option("--finetune", help="Also train on the examples, in place of a prompt.")
+    ] = False,
+    code: Code = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Another draws other examples.")] = 0,
 ) -> None:
     """Score models on tasks with examples in the prompt, and compare their gains.
@@ -51,18 +57,18 @@ def fewshot(
     with clear_errors():
         from experiments.fewshot import Trial, run_fewshot
         from experiments.task_files import read_task
-        from lab.train import machine
 
-        options = [choice.strip() for choice in choices.split(",") if choice.strip()]
+        options = listed(choices)
         trial = Trial(
             [read_task(x, template, options, "" if no_description else description) for x in tasks],
             [whole("--shots", count) for count in shots.split(",")],
             None if limit is None else whole("--limit", limit),
             seed,
-            whole("--share", share),
+            None if share is None else whole("--share", share),
+            finetune,
         )
         out = out or Path("runs", f"fewshot-{trial.tasks[0].name}")
-        machine.configure()
+        set_up(code)
         run_fewshot(models, trial, out)
         _report(out, out)
 
@@ -72,7 +78,7 @@ def emergence(
         str,
         typer.Argument(
             metavar="[SPEC | SCORES.csv]",
-            help="A TOML file, a built-in spec (episodes or gpt2), or a table of scores.",
+            help="A TOML file, a table of scores, or one of episodes, gpt2 and finetuning.",
         ),
     ] = "episodes",
     settings: Settings = None,

@@ -114,6 +114,22 @@ class HuggingFace(Tokenizer):
         return str(self._tokenizer.decode([int(token) for token in tokens]))
 
 
+class Published(HuggingFace):
+    """Reads a text as `transformers` does, with the tokens that its file puts first."""
+
+    def __init__(self, content: bytes, ends: Iterable[object] = ()) -> None:
+        self.content = content
+        self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(content.decode())
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        self.vocab_size = max(tokenizer.get_vocab().values()) + 1
+        given = [end for end in ends if isinstance(end, int) and 0 <= end < self.vocab_size]
+        named = [end for end in map(tokenizer.token_to_id, END_NAMES) if end is not None]
+        self.end, *self.other_ends = given or named[:1] or [self.vocab_size]
+        wrapped = tokenizer.encode("a")
+        self.start = wrapped.ids[: [*wrapped.special_tokens_mask, 0].index(0)]
+
+
 KINDS = (HuggingFace, SentencePiece)
 
 

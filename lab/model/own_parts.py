@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, partial
+from typing import cast
 
 import flax.linen as nn
 import jax
@@ -50,12 +51,13 @@ def check_cached(config: ModelConfig) -> None:
     places = np.broadcast_to(np.arange(tokens.shape[1]), tokens.shape)
 
     def difference(params: PyTree) -> jax.Array:
-        half, held, parts = tokens.shape[1] // 2, dict[str, PyTree](), []
+        half, held, parts = tokens.shape[1] // 2, dict[str, PyTree](), list[jax.Array]()
         for part in (np.s_[:, :half], np.s_[:, half:]):
             chunk = Chunk.at(jnp.asarray(places[part]), TIME, rolling=False)
             x, changed = model.apply(params | held, tokens[part], chunk, mutable="cache")
             held, parts = dict(changed), [*parts, x]
-        return abs(jnp.concatenate(parts, 1) - model.apply(params, tokens)).max()
+        whole = cast(jax.Array, model.apply(params, tokens))
+        return abs(jnp.concatenate(parts, 1) - whole).max()
 
     if not jax.jit(difference)(params) < 1e-3:
         name = config.family.own_parts[0].partition("@")[0]

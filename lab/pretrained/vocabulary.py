@@ -1,33 +1,23 @@
 """The tokenizer of a published model, and ours in the form in which those are published."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import sentencepiece
 import tokenizers
 from tokenizers import decoders, models
 
-from lab.data.tokenizer import END_NAMES, SPACE_MARK, HuggingFace, SentencePiece, Tokenizer
+from lab.data.tokenizer import (
+    END_NAMES,
+    SPACE_MARK,
+    HuggingFace,
+    Published,
+    SentencePiece,
+    Tokenizer,
+)
 from lab.errors import InputError
 from lab.pretrained import hub
 
 PROBE = "  Two  spaces,\ta tab,\n\nnaïve café, 東京 🙂 and 1,024.50 of the people's rights. "
-
-
-class Published(HuggingFace):
-    """Reads a text as `transformers` does, with the tokens that its file puts first."""
-
-    def __init__(self, content: bytes, ends: Iterable[Any] = ()) -> None:
-        self.content = content
-        self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(content.decode())
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        self.vocab_size = max(tokenizer.get_vocab().values()) + 1
-        given = [end for end in ends if isinstance(end, int) and 0 <= end < self.vocab_size]
-        named = [end for end in map(tokenizer.token_to_id, END_NAMES) if end is not None]
-        self.end, *self.other_ends = given or named[:1] or [self.vocab_size]
-        wrapped = tokenizer.encode("a")
-        self.start = wrapped.ids[: [*wrapped.special_tokens_mask, 0].index(0)]
 
 
 def read(model: str, config: dict[str, Any]) -> Tokenizer:

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,27 +24,33 @@ class Prompt(NamedTuple):
     cut: bool  # Whether it was too long even with none.
 
 
-def judge(
-    model: Model, task: Task, indices: Sequence[int], shots: int, seed: int = 0, share: int = 1
-) -> list[dict[str, Any]]:
-    task.check_shots(shots)
+def judge(model: Model, task: Task, examples: Mapping[int, list[Item]]) -> list[dict[str, Any]]:
+    """`examples` has those of each item, by its index."""
     room = _room_to_write(model, task)
-    items = [task.items[index] for index in indices]
-    prompts = [
-        fit(model, task, task.items[n], task.examples(n, shots, seed, share), room) for n in indices
-    ]
+    items = [task.items[index] for index in examples]
+    prompts = [fit(model, task, task.items[n], examples[n], room) for n in examples]
     found = iter(likelihoods(model, [request for x in prompts for request in x.requests]))
     sampler = Sampler(room, temperature=0, stop=task.stop)
     written = generate(model, [prompt.text.rstrip(" ") for prompt in prompts if room], sampler)
     return [
-        {"item": index, "shots": shots, "examples": prompt.examples, "cut": prompt.cut}
+        {
+            "item": index,
+            "shots": len(examples[index]),
+            "examples": prompt.examples,
+            "cut": prompt.cut,
+        }
         | _metrics(task, item, [next(found) for _ in item.answers], written[n] if room else "")
-        for n, (index, item, prompt) in enumerate(zip(indices, items, prompts, strict=True))
+        for n, (index, item, prompt) in enumerate(zip(examples, items, prompts, strict=True))
     ]
 
 
-def fit(model: Model, task: Task, item: Item, examples: list[Item], room: int = 0) -> Prompt:
-    """The fullest prompt that fits: it loses its first examples, then the start of its question."""
+def fit(
+    model: Model, task: Task, item: Item, examples: list[Item], room: int = 0, after: int = 0
+) -> Prompt:
+    """The fullest prompt that fits: it loses its first examples, then the start of its question.
+
+    It leaves `room` tokens after itself, and `after` tokens after each answer.
+    """
 
     def without(count: int) -> Prompt:
         kept, cut = examples[count:], max(0, count - len(examples))
@@ -54,7 +60,7 @@ def fit(model: Model, task: Task, item: Item, examples: list[Item], room: int = 
         return Prompt(text, requests_for(model, text, item.answers), len(kept), cut > 0)
 
     def fits(prompt: Prompt) -> bool:
-        longest = max(max(len(tokens), given + room) for tokens, given in prompt.requests)
+        longest = max(max(len(tokens) + after, given + room) for tokens, given in prompt.requests)
         return longest <= model.config.context + 1  # The last token is only predicted.
 
     if fits(whole := without(0)):
@@ -76,7 +82,7 @@ def _metrics(task: Task, item: Item, found: list[Likelihood], written: str) -> d
     logprobs, right = np.array([x.logprob for x in found]), list(item.right)
     logprob = float(logsumexp(logprobs[right]))
     record = {"target": item.answers[right[0]], "logprob": logprob}
-    if task.kind == "choice":
+    if task.kind in ("choice", "preference"):
         odds, lengths = softmax(logprobs), [max(1, len(answer)) for answer in item.answers]
         return record | {
             "answer": item.answers[logprobs.argmax()],

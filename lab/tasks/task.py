@@ -23,29 +23,38 @@ class Item(NamedTuple):
 class Task:
     name: str
     # What counts: the likeliest choice, the first choice at every token, or what the model writes.
-    kind: Literal["choice", "greedy", "generated"]
+    kind: Literal["choice", "greedy", "generated", "preference"]  # The last is a choice of two.
     items: tuple[Item, ...]
     description: str = ""  # With what parts it from the first example.
     separator: str = "\n\n"
     stop: str = "\n"  # These two find the answer in what is written.
     pattern: str | None = None
 
-    def check_shots(self, shots: int) -> None:
-        most = len(self.items) - max(Counter(x.prompt for x in self.items).values())
-        if shots > most:
+    def check_shots(self, shots: int, apart: int = 1) -> None:
+        """`apart` is how many items a draw must avoid."""
+        repeats = Counter(item.prompt for item in self.items).most_common(apart)
+        if shots > (most := len(self.items) - sum(count for _, count in repeats)):
             raise InputError(
                 f"{self.name}: it has items for {most:,} examples at most, since none is among its "
                 f"own, and {shots:,} were asked for."
             )
 
-    def examples(self, index: int, shots: int, seed: int = 0, share: int = 1) -> list[Item]:
+    def examples(
+        self, index: int, shots: int, seed: int = 0, share: int = 1, apart: bool = False
+    ) -> list[Item]:
         """Others, from the whole task. Fewer shots take the last of those that more shots take.
 
-        Each run of `share` items has one draw.
+        Each run of `share` items has one draw. With `apart`, it avoids all of that run.
         """
-        chance, taken = random.Random(f"{seed} {index // share}"), dict[int, Item]()
-        draws = (int(chance.random() * len(self.items)) for _ in itertools.count())
-        while len(taken) < shots:
-            if (other := self.items[drawn := next(draws)]).prompt != self.items[index].prompt:
-                taken[drawn] = other
+        first = index - index % share
+        run = self.items[first : first + share] if apart else [self.items[index]]
+        avoided, chance = {item.prompt for item in run}, random.Random(f"{seed} {index // share}")
+        taken: dict[int, Item] = {}
+        for turn in itertools.count(1):
+            if len(taken) == shots:
+                break
+            if turn == len(self.items):  # It might never end.
+                self.check_shots(shots, len(run))
+            if self.items[drawn := int(chance.random() * len(self.items))].prompt not in avoided:
+                taken[drawn] = self.items[drawn]
         return list(taken.values())[::-1]

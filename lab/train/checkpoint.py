@@ -148,7 +148,11 @@ class Saves:
 
 def save_model(writer: Writer, folder: epath.Path, model: Model) -> None:
     config = _stamped(asdict(model.config))
-    beside = {"config.json": config, model.tokenizer.FILE: model.tokenizer.content}
+    words = model.tokenizer
+    beside = {"config.json": config, words.FILE: words.content}
+    if isinstance(words, tokenizer.Published) or words.start:
+        marks = {"start": list(words.start), "ends": [words.end, *words.other_ends]}
+        beside["marks.json"] = _stamped(marks)
     writer.write(folder, model.params, beside)
     writer.wait()
 
@@ -158,6 +162,10 @@ def read_model(folder: Path | str, mesh: Mesh | None = None) -> Model:
     path = files.absolute(folder)
     if not files.intact(path) or not (stored := tokenizer.stored_in(path)):
         raise InputError(f"{folder}: not a checkpoint, or a damaged one.")
+    if marks := files.read_json(path / "marks.json"):  # It was fine-tuned from a published model.
+        if isinstance(stored, tokenizer.HuggingFace):
+            stored = tokenizer.Published(stored.content, marks["ends"])
+        stored.start = marks["start"]
     config = read_config(folder)
     return Model(config, _read_arrays(path, abstract_weights(config, mesh)), stored)
 

@@ -64,6 +64,12 @@ class Trainer:
         self.new_state = jax.jit(new_state, out_shardings=self._shardings)
         self._score = jax.jit(self._summed_loss, out_shardings=self._whole)
 
+    def state_of(self, params: PyTree) -> State:
+        """A state that starts from a copy of some weights."""
+        params = jax.device_put(jax.tree.map(jnp.copy, params), self._shardings.params)
+        moments = jax.jit(self.optimizer.init, out_shardings=self._shardings.optimizer)(params)
+        return State(params, moments)
+
     def load(self, batches: Sequence[Batch]) -> Batch:
         """Send the batches of a dispatch to the devices, which may still be at work on the last."""
         return self._put([*batches, *[batches[-1]] * (self.steps - len(batches))])

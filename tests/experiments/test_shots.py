@@ -23,11 +23,11 @@ def models(corpus, tmp_path):
 def test_an_interrupted_comparison_goes_on_and_text_stays_text(scalelab, models, monkeypatch):
     asked, judge = [], fewshot.judge
 
-    def stopping(model, task, indices, *rest):
+    def stopping(model, task, examples):
         if len(asked) == 8 and not stopped:
             raise KeyboardInterrupt
-        asked.extend(indices)
-        return judge(model, task, indices, *rest)
+        asked.extend(examples)
+        return judge(model, task, examples)
 
     stopped = None
     monkeypatch.setattr(fewshot, "judge", stopping)

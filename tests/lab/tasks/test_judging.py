@@ -31,9 +31,9 @@ def test_an_item_is_never_among_its_own_examples_and_k_means_k(index, seed, shar
     assert LETTERS.examples(index, 1, seed, share) == examples[1:]
 
 
-def test_too_many_shots_are_refused(model):
+def test_too_many_shots_are_refused():
     with pytest.raises(InputError, match="2 examples at most"):
-        judge(model, LETTERS, [0], 3)
+        LETTERS.examples(0, 3)
 
 
 def test_a_long_prompt_loses_whole_examples_and_keeps_its_description(model):
@@ -53,7 +53,7 @@ def test_choices_are_judged_as_the_harness_does_and_normalised_by_characters(mod
     task = Task("t", "choice", (Item("Q ", ("é", "a", "abc"), (1,)), Item("R ", ("éé", "a", "b"))))
     found = [Likelihood(x, False) for x in (-1.5, -1, -9, -3, -2, -9)]
     monkeypatch.setattr(judging, "likelihoods", lambda *_: found)
-    first, second = judge(model, task, [0, 1], 0)
+    first, second = judge(model, task, {0: [], 1: []})
     assert (first["acc"], first["acc_norm"], first["logprob"]) == (1, 1, -1)  # In bytes, é wins.
     assert (second["acc"], second["acc_norm"], second["answer"]) == (0, 1, "a")
     wrong = 1 / (1 + math.exp(0.5))
@@ -65,7 +65,7 @@ def test_a_generated_answer_is_what_the_model_writes_up_to_the_stop(model):
     answer = re.search(r"[!-~]", written)[0]
     items = Item("one ", ("no", answer), (0, 1)), Item("one ", ("never",))
     task = Task("t", "generated", items, stop="stop", pattern="([!-~])")
-    right, wrong = judge(model, task, [0, 1], 0)
+    right, wrong = judge(model, task, {0: [], 1: []})
     assert (right["acc"], wrong["acc"]) == (1, 0)
     assert wrong["logprob"] == pytest.approx(score(model, [("one", " never")])[0].logprob, abs=1e-4)
 
