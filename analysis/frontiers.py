@@ -18,6 +18,7 @@ from analysis.solver import Floats
 from analysis.variant_table import POINT
 
 LEAST_POINTS = 3
+LEAST_KEPT = 6  # Of a grid. With fewer, one point more or less can turn a verdict.
 MOST_WASTE = 1.1  # Times the compute at which its neighbours reach the loss of a run.
 EXPONENTS = np.linspace(-0.3, 1.5, 361)  # Under 0, the curve bends the other way.
 
@@ -121,7 +122,7 @@ def _shape(logs: Floats, exponent: Floats | float) -> Floats:
 def _efficient(runs: pd.DataFrame) -> pd.DataFrame:
     """The runs that no cheaper one beats, less those of a grid that split their compute badly."""
     points = design.frontier(runs, "cost")
-    if len(points) <= LEAST_POINTS + 1 or min(runs[key].nunique() for key in POINT) in (
+    if len(points) <= LEAST_KEPT or min(runs[key].nunique() for key in POINT) in (
         1,
         len(runs),
     ):
@@ -132,7 +133,7 @@ def _efficient(runs: pd.DataFrame) -> pd.DataFrame:
         slopes = (losses[last + 1 :] - losses[last]) / (costs[last + 1 :] - costs[last])
         hull.append(last + 1 + int(slopes.argmin()))
     waste = costs - np.interp(-losses, -losses[hull], costs[hull])
-    return points[waste <= max(np.log(MOST_WASTE), np.sort(waste)[LEAST_POINTS])]
+    return points[waste <= max(np.log(MOST_WASTE), np.sort(waste)[LEAST_KEPT - 1])]
 
 
 def _seeds(runs: pd.DataFrame) -> list[pd.DataFrame]:

@@ -41,11 +41,13 @@ class Sweep:
             "which are left out of the fit. Lower its learning_rate."
             for (variant, rung), points in failed
         ]
-        contest = verdicts.compare(folder) if several and not about["one_law"] else None
-        if contest:
-            notes.append(
-                f"The law is that of {baseline}. For another, fit with --where variant=NAME."
-            )
+        contest = None
+        if several and not about["one_law"]:
+            notes.append(f"The law is that of {baseline}. Fit another with --where variant=NAME.")
+            try:
+                contest = verdicts.compare(folder)
+            except TableError as error:
+                notes.append(f"No verdict. {error}")
         try:
             study = _repeated(runs) if about["one_law"] else study_of(folder, baseline)
             notes += study.caveats

@@ -308,7 +308,7 @@ def _warnings(plan: Plan) -> Iterator[str]:
         yield (
             f"Warning: {part.name} has {format_count(part.targets)} training tokens, so "
             f"{len(repeated)} of {len(points)} points repeat it, in up to {most.passes:,.2f} "
-            "passes. The law takes every token as new."
+            "passes. The usual laws take every token as new."
         )
     if (
         plan.spec.ladder.flops

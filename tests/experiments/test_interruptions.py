@@ -11,6 +11,8 @@ import pytest
 import lab
 from lab import files
 
+pytestmark = pytest.mark.external
+
 # Callbacks, through which a sweep brings trouble on itself at an exact moment.
 TROUBLE = """
 import json, os, resource, signal, time
@@ -100,7 +102,6 @@ def test_a_write_that_fails_is_explained_and_loses_no_point(sweep, unbroken, tmp
     assert losses(tmp_path / "out") == losses(unbroken)
 
 
-@pytest.mark.external
 def test_a_really_full_disk_is_explained(start, spec, tmp_path):
     mount = f'mount -t tmpfs -o size=350k tmpfs "{tmp_path}" && exec "$@"'
     prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]

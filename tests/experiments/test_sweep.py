@@ -82,6 +82,7 @@ def test_the_commands_read_a_sweep_and_agree_with_it(scalelab, out):
         assert [run[name] for run in again[-3:]] == pytest.approx([run[name] for run in stored])
 
 
+@pytest.mark.external
 def test_a_new_rung_trains_alone_and_leaves_the_forecast_as_it_was(spec, out):
     before, forecast = pd.read_csv(out / "runs.csv"), (out / "forecast.json").read_bytes()
     more = LADDER[0].replace("]", ", {width=12,depth=1}]")
@@ -91,6 +92,7 @@ def test_a_new_rung_trains_alone_and_leaves_the_forecast_as_it_was(spec, out):
     assert (out / "forecast.json").read_bytes() == forecast
 
 
+@pytest.mark.external
 def test_other_settings_or_text_train_afresh_and_delete_nothing(spec, out, tmp_path):
     first, records = sweep(spec, out)
     assert (len(first), records) == (2, [])
