@@ -15,7 +15,7 @@ REMAT_BLOCKS = 3  # With rematerialization: the block at work, its gradients, an
 SCORE_BYTES = 12  # For each pair of tokens and head, without flash attention.
 LOGIT_BYTES = 12
 # The share of the peak that matmuls reach, and what all else costs a token, as so many FLOPs.
-# Those of the CPU are measured, and those of the accelerators assumed.
+# Those of the CPU are measured, and so is the GPU's share. The rest are assumed.
 EFFICIENCY = {"cpu": 0.35, "gpu": 0.4, "tpu": 0.4}
 OVERHEAD_FLOPS = {"cpu": 4e5, "gpu": 3e7, "tpu": 3e7}
 LEAST_STEP_SECONDS = 1e-3
