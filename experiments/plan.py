@@ -225,9 +225,11 @@ def distinct(units: Iterable[Unit]) -> list[Unit]:
 
 
 def _kept_bytes(units: list[Unit]) -> int:
+    def checkpoint(unit: Unit) -> int:
+        return 4 * unit.config.total_params + len(unit.corpus.tokenizer.content)
+
     return sum(
-        costs.state_bytes(unit.config, Layout()) + 4 * unit.config.total_params * len(unit.budgets)
-        for unit in units
+        costs.state_bytes(x.config, Layout()) + checkpoint(x) * len(x.budgets) for x in units
     )
 
 
