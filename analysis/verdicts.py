@@ -43,6 +43,7 @@ class Verdict:
     variant: Variant
     baseline: Variant
     cost: str
+    unit: str  # Of loss.
 
     @cached_property
     def frontiers(self) -> list[Frontier]:
@@ -104,7 +105,7 @@ class Verdict:
         change = ("does not surely change", "grows", "shrinks")[self.trend.side]
         words += [
             f"At {self._cost(middle['cost'])} {unit}, {baseline} needs {self.multiplier} times the "
-            f"compute to reach its loss of {middle['loss']:.4g}.",
+            f"compute to reach its {middle['loss']:.4g} {self.unit}.",
             f"From {start} to {end} this {change}: a factor of {self.trend} for each tenfold.",
         ]
         if self.crossing:
@@ -208,4 +209,6 @@ def compare(
         marks = dict(pd.read_csv(path)[["name", column]].to_numpy())
     if unit.startswith("bits"):
         notes.append("The tokenizers differ, so losses are compared in bits per byte.")
-    return Contest([Verdict(variant, first, cost) for variant in variants], unit, marks, notes)
+    return Contest(
+        [Verdict(variant, first, cost, unit) for variant in variants], unit, marks, notes
+    )

@@ -21,9 +21,10 @@ def describe_plan(plan: Plan) -> str:
     points = [["rung", "role", "params", "tokens", "flops", "steps", "passes", "state"]]
     for point in plan.points:
         costs = f"{point.params:,}", f"{point.tokens:,}", format_flops(point.flops)
+        seed = f", seed {point.unit.seed}" * (plan.spec.seeds > 1)
         result, work = point.result, (f"{point.steps:,}", f"{point.passes:,.2f}")
         state = "to train" if result is None else "done" if result.status == "ok" else result.status
-        points.append([name(point.unit), point.role, *costs, *work, state])
+        points.append([name(point.unit) + seed, point.role, *costs, *work, state])
 
     layout = "data×fsdp×tensor"
     rungs = [["rung", "heads", "batch", "rate", layout, "micro-batch", "state", "memory", "time"]]
