@@ -158,7 +158,7 @@ class Verdict:
             lower = one["loss"].max() < other["loss"].min()
             return bool(lower and one["cost"].min() <= other["cost"].max())
 
-        return beats(*pair) - beats(*pair[::-1])
+        return beats(*pair) - beats(*pair[::-1]) if min(map(len, pair)) > 1 else 0
 
     def _objections(self) -> list[str]:
         found, start = [], f"No verdict on {self.variant.name}:"

@@ -11,12 +11,14 @@ import numpy as np
 from filelock import FileLock
 
 from experiments import folders, ladders, score_files
+from experiments.emergence_schema import Emergence
 from experiments.fewshot import Trial, run_fewshot
-from experiments.plan import Point, unit_of
+from experiments.plan import unit_of
 from experiments.progress import Progress
-from experiments.schema import Data, Emergence, Spec
+from experiments.schema import Data, Spec
 from experiments.task_files import read_task
 from experiments.variants import DEFAULT
+from experiments.work import Point
 from lab.cores import count_cores
 from lab.infer import load_model
 from lab.tasks.episodes import CONTROL, METRICS, Episodes, judge

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from experiments import rules
 from experiments.ladders import MIN_STEPS
-from experiments.plan import Plan
+from experiments.work import Plan
 
 LEAST_SHARE = 1 - 1 / MIN_STEPS  # Of its budget that a point has, once rounded down to steps.
 

@@ -1,12 +1,9 @@
 """Turns a spec into units of work, and refuses what cannot work before anything trains."""
 
 import logging
-import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from analysis.counts import format_bytes, format_count
 from experiments import ladders, text
@@ -14,149 +11,25 @@ from experiments.folders import check_for_sweep
 from experiments.rules import ISOFLOP_SIZES
 from experiments.schema import Data, Spec
 from experiments.variants import Trial, trials_of
+from experiments.work import Candidate, Plan, by_variant, kept_bytes
 from lab import files
 from lab.data.batches import sequence_count
 from lab.data.build import Request
 from lab.data.corpus import Corpus, prepare
 from lab.data.sources import BUILT_IN
 from lab.errors import InputError
-from lab.train import costs, hosts
+from lab.train import hosts
 from lab.train.compiling import check_own_code
 from lab.train.machine import Machine, detect
 from lab.train.mesh import Layout
 from lab.train.placement import Placement, place
-from lab.train.unit import Result, Unit
+from lab.train.unit import Unit
 
 FEW_STEPS = 100
 MOST_BUILT_IN_PASSES = 50
 VOCAB_MULTIPLE = 64  # A given vocabulary, such as 50,257, is padded for the matmul's sake.
-START_SECONDS = 10  # For each unit, to compile and to score.
-SPARE_STATES = 5  # A unit in training keeps up to three saves each of its trunk and its cooldown.
 
 log = logging.getLogger(__name__)
-
-
-class Point(NamedTuple):
-    """A rung trained to one budget."""
-
-    unit: Unit
-    steps: int
-    role: Literal["ladder", "held_out"]
-
-    @property
-    def params(self) -> int:
-        return self.unit.config.params
-
-    @property
-    def tokens(self) -> int:
-        return self.unit.tokens(self.steps)
-
-    @property
-    def flops(self) -> int:
-        return 6 * self.params * self.tokens
-
-    @property
-    def unique_tokens(self) -> int:
-        return round(sum(map(min, self._wanted_and_held)))
-
-    @property
-    def passes(self) -> float:
-        """Over the source that is repeated most."""
-        return max(wanted / held for wanted, held in self._wanted_and_held)
-
-    @property
-    def result(self) -> Result | None:
-        return self.unit.result(self.steps)
-
-    @property
-    def folder(self) -> Path:
-        return self.unit.point_folder(self.steps)
-
-    @property
-    def _wanted_and_held(self) -> Iterator[tuple[float, int]]:
-        context = self.unit.config.context
-        for part in self.unit.corpus.train:
-            yield part.weight * self.tokens, sequence_count(part.tokens, context) * context
-
-
-class Candidate(NamedTuple):
-    """The units that a variant trains if this trial is its best, and those that decide that."""
-
-    trial: Trial
-    ladder: list[Unit]
-    held_out: list[Unit]
-    tuning: list[Unit]
-
-    @property
-    def tuning_losses(self) -> list[float]:
-        """Infinite where a point diverged, or has yet to train."""
-        results = (unit.result(steps) for unit in self.tuning for steps in unit.budgets)
-        return [(result and result.tuning_loss) or math.inf for result in results]
-
-
-@dataclass(frozen=True)
-class Plan:
-    spec: Spec
-    out: Path
-    machine: Machine
-    candidates: list[Candidate]
-    chosen: list[Candidate]  # One for each variant. Until `tuned`, the middle one stands in.
-
-    @property
-    def corpus(self) -> Corpus:
-        return self.candidates[0].ladder[0].corpus
-
-    @property
-    def tuning(self) -> list[Unit]:
-        return distinct(unit for candidate in self.candidates for unit in candidate.tuning)
-
-    @property
-    def ladder(self) -> list[Unit]:
-        return [unit for candidate in self.chosen for unit in candidate.ladder]
-
-    @property
-    def held_out(self) -> list[Unit]:
-        return [unit for candidate in self.chosen for unit in candidate.held_out]
-
-    @property
-    def units(self) -> list[Unit]:
-        return distinct([*self.tuning, *self.ladder, *self.held_out])
-
-    @property
-    def points(self) -> list[Point]:
-        ladder = [Point(unit, steps, "ladder") for unit in self.ladder for steps in unit.budgets]
-        return ladder + [Point(u, steps, "held_out") for u in self.held_out for steps in u.budgets]
-
-    def tuned(self) -> "Plan":
-        """With each variant's best trial, by mean log loss, once all the trials have trained."""
-        if not self.tuning or any(unit.pending() for unit in self.tuning):
-            return self
-        chosen = [
-            min(group, key=lambda candidate: sum(map(math.log, candidate.tuning_losses)))
-            for group in _by_variant(self.candidates)
-        ]
-        return replace(self, chosen=chosen)
-
-    @property
-    def seconds(self) -> float:
-        """An estimate of the time that is left."""
-
-        def side_by_side(units: list[Unit]) -> float:
-            left = [(u.placement.layout.size, u.steps_left(), u) for u in units if u.pending()]
-            times = [(size, START_SECONDS + unit.seconds(steps)) for size, steps, unit in left]
-            busy = sum(size * seconds for size, seconds in times) / self.machine.devices
-            return max([busy, *(seconds for _, seconds in times)])
-
-        tuning, ladder = self.tuning, distinct([*self.tuning, *self.ladder])
-        return sum(map(side_by_side, (tuning, ladder[len(tuning) :], self.held_out)))
-
-    @property
-    def disk_bytes(self) -> tuple[int, int]:
-        """Of arrays: what the finished sweep keeps, and the most that it has on the way."""
-        states = sorted(costs.state_bytes(unit.config, Layout()) for unit in self.units)
-        together = self.machine.devices // min(u.placement.layout.size for u in self.units)
-        kept = _kept_bytes(self.units)
-        return kept, kept + SPARE_STATES * sum(states[-together:])
 
 
 def make_plan(spec: Spec, out: Path | str, machine: Machine | None = None) -> Plan:
@@ -194,7 +67,7 @@ def make_plan(spec: Spec, out: Path | str, machine: Machine | None = None) -> Pl
         return Candidate(trial, units(ladder, spec.seeds), units(held_out, spec.seeds), tuning)
 
     candidates = [*map(candidate, trials)]
-    middles = [group[len(group) // 2] for group in _by_variant(candidates)]
+    middles = [group[len(group) // 2] for group in by_variant(candidates)]
     plan = Plan(spec, out, machine, candidates, middles)
     for warning in _warnings(plan) if hosts.leads() else ():
         log.warning(warning)
@@ -216,38 +89,17 @@ def _corpus(request: Request, data: Data) -> Corpus:
     return corpus
 
 
-def _by_variant(candidates: list[Candidate]) -> list[list[Candidate]]:
-    return [list(group) for _, group in groupby(candidates, lambda x: x.trial.variant)]
-
-
-def distinct(units: Iterable[Unit]) -> list[Unit]:
-    return list({(unit.folder, unit.budgets): unit for unit in units}.values())
-
-
-def _kept_bytes(units: list[Unit]) -> int:
-    def checkpoint(unit: Unit) -> int:
-        return 4 * unit.config.total_params + len(unit.corpus.tokenizer.content)
-
-    return sum(
-        costs.state_bytes(x.config, Layout()) + checkpoint(x) * len(x.budgets) for x in units
-    )
-
-
 def unit_of(
     draft: ladders.Draft, spec: Spec, corpus: Corpus, machine: Machine, out: Path, variant: str
 ) -> Unit:
-    settings = (
-        draft.config,
-        draft.recipe,
-        spec.train.seed,
-        spec.train.precision or machine.precision,
-    )
-    where = machine, _place(draft, spec, machine), out / "units", spec.train.checkpoints
+    train = spec.train
+    settings = draft.config, draft.recipe, train.seed, train.precision or machine.precision
+    where = machine, _place(draft, spec, machine), out / "units", train.checkpoints
     return Unit(*settings, corpus, draft.budgets, *where, variant)
 
 
 def refuse_a_full_disk(plan: Plan) -> None:
-    need = _kept_bytes([unit for unit in plan.units if not unit.folder.exists()])
+    need = kept_bytes([unit for unit in plan.units if not unit.folder.exists()])
     if need > (free := files.free_bytes(folder := plan.units[0].storage.parent)):
         raise InputError(
             f"{folder}: the disk is too full. The checkpoints need {format_bytes(need)} of space, "
@@ -257,13 +109,14 @@ def refuse_a_full_disk(plan: Plan) -> None:
 
 def refuse_too_little_text(plan: Plan) -> None:
     """A spec for a large machine has no text of its own, and must not run on the built-in one."""
-    passes, texts = (
-        max(point.passes for point in plan.points),
-        [x.trial.spec.data for x in plan.chosen],
-    )
-    if passes > MOST_BUILT_IN_PASSES and all(
-        x == plan.spec.data and x.source == BUILT_IN for x in texts
-    ):
+    data = {each.trial.variant: each.trial.spec.data for each in plan.chosen}
+    uncut = {name for name in data if data[name].max_tokens == plan.spec.data.max_tokens}
+    points = [
+        p
+        for p in plan.points
+        if p.unit.variant in uncut and data[p.unit.variant].source == BUILT_IN
+    ]
+    if (passes := max((point.passes for point in points), default=0)) > MOST_BUILT_IN_PASSES:
         raise InputError(
             f"This sweep would repeat the built-in text {passes:,.0f} times. Give text with --data."
         )
@@ -312,10 +165,8 @@ def _warnings(plan: Plan) -> Iterator[str]:
             f"{len(repeated)} of {len(points)} points repeat it, in up to {most.passes:,.2f} "
             "passes. The usual laws take every token as new."
         )
-    if (
-        plan.spec.ladder.flops
-        and (sizes := len({unit.rung for unit in plan.ladder})) < ISOFLOP_SIZES
-    ):
+    sizes = len({unit.rung for unit in plan.ladder})
+    if plan.spec.ladder.flops and sizes < ISOFLOP_SIZES:
         yield (
             f"Warning: an IsoFLOP curve of {sizes} sizes may well have no minimum. Name "
             f"{ISOFLOP_SIZES} or more, or name none and they are chosen."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from experiments.folders import FORMAT
-from experiments.plan import Plan, Point
+from experiments.work import Plan, Point
 from lab import files
 from lab.cores import count_cores
 from lab.errors import InputError

@@ -11,15 +11,8 @@ import pydantic
 import tomli_w
 from pydantic_core import ErrorDetails
 
-from experiments.schema import (
-    ALTERNATIVES,
-    BUILT_IN_SPECS,
-    EPISODES,
-    QUICK_START,
-    Emergence,
-    Spec,
-    Table,
-)
+from experiments.emergence_schema import EPISODES, Emergence
+from experiments.schema import ALTERNATIVES, BUILT_IN_SPECS, QUICK_START, Spec, Table
 from experiments.text import short_name
 from lab import files
 from lab.data.sources import BUILT_IN, TFDS, TOKENS

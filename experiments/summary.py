@@ -8,8 +8,8 @@ from analysis.counts import format_bytes, format_count, format_duration, format_
 from analysis.design import levels
 from analysis.sweep import Sweep
 from experiments.console import columns
-from experiments.plan import Plan
 from experiments.text import describe_corpus
+from experiments.work import Plan
 from lab.train.costs import state_bytes
 from lab.train.unit import Unit
 

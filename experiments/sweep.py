@@ -17,9 +17,10 @@ from analysis.errors import TableError
 from analysis.forecasting import Forecaster, naive_forecast
 from analysis.sweep import Sweep, study_of
 from experiments import folders, results, showcase, tables
-from experiments.plan import Plan, Point, distinct, refuse_a_full_disk, refuse_too_little_text
+from experiments.plan import refuse_a_full_disk, refuse_too_little_text
 from experiments.progress import Progress
 from experiments.tensorboard import Events
+from experiments.work import Plan, Point, distinct
 from lab import files
 from lab.train import hosts, scheduler
 from lab.train.logs import TRUNK, Record

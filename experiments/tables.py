@@ -6,10 +6,10 @@ from typing import Any
 
 from experiments import isoflop
 from experiments.folders import FORMAT
-from experiments.plan import Plan, Point
 from experiments.sheets import write_csv
 from experiments.spec import to_toml
 from experiments.variants import dotted
+from experiments.work import Plan, Point
 from lab import files
 from lab.data import ngrams
 from lab.train import logs

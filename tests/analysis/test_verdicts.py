@@ -87,6 +87,7 @@ def test_a_best_setting_at_the_edge_of_its_grid_gives_no_verdict():
 def test_variants_that_share_no_loss_or_never_finished_get_words_and_no_number():
     far = verdict(table(1e6))
     assert (far.word, far.multiplier) == ("wins", None)
+    assert verdict(table(1e6).drop(range(1, 9))).word is None  # One run is no curve.
     failed = verdict(table(status=["ok", "diverged"]))
     assert failed.word is None and "no run of new finished" in str(failed)
 
