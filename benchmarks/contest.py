@@ -10,6 +10,11 @@ import numpy as np
 from benchmarks import plain
 from lab.data.batches import Batch
 from lab.model.config import ModelConfig
+from lab.train import machine
+from lab.train.compiling import make_trainer, trusted_kernels
+from lab.train.mesh import Layout
+from lab.train.placement import ways_to_run
+from lab.train.recipe import Recipe
 from lab.train.step import Trainer
 
 TURN_SECONDS = 1.5
@@ -33,6 +38,15 @@ def our_run(config: ModelConfig, trainer: Trainer) -> Run:
         return steps * size * config.context
 
     return run
+
+
+def placed_run(config: ModelConfig, devices: Sequence, recipe: Recipe) -> Run:
+    here = machine.detect()
+    placement = next(
+        ways_to_run(config, recipe.batch_size, here.precision, here, Layout(len(devices)))
+    )
+    kernels = trusted_kernels(config, here.precision, here)
+    return our_run(config, make_trainer(config, recipe, kernels, placement, devices))
 
 
 def plain_run(config: ModelConfig, size: int, devices: Sequence, dtype: str) -> Run:

@@ -18,9 +18,6 @@ from benchmarks import contest
 from lab.model.config import ModelConfig, default_heads
 from lab.model.kernels import Kernels
 from lab.train import machine
-from lab.train.compiling import make_trainer, trusted_kernels
-from lab.train.mesh import Layout
-from lab.train.placement import ways_to_run
 from lab.train.recipe import Recipe
 
 SHAPES = [(64, 2, 1024, 128), (128, 4, 1024, 128), (256, 4, 4096, 256)]
@@ -32,20 +29,13 @@ class AdamW(Recipe):
         return optax.adamw(1e-3)
 
 
-def our_run(config: ModelConfig, devices: Sequence, recipe: Recipe) -> contest.Run:
-    here = machine.detect()
-    placement = next(ways_to_run(config, BATCH_SIZE, here.precision, here, Layout(len(devices))))
-    kernels = trusted_kernels(config, here.precision, here)
-    return contest.our_run(config, make_trainer(config, recipe, kernels, placement, devices))
-
-
 def compare(config: ModelConfig, shares: Sequence[Sequence], rounds: int) -> list[str]:
     """A row of the table, with one run on each share of the devices."""
     makers: dict[str, Callable[..., contest.Run]] = {
         "float32": partial(contest.plain_run, config, BATCH_SIZE, dtype="float32"),
         "bfloat16": partial(contest.plain_run, config, BATCH_SIZE, dtype="bfloat16"),
-        "adamw": partial(our_run, config, recipe=AdamW(BATCH_SIZE)),
-        "default": partial(our_run, config, recipe=Recipe(BATCH_SIZE)),
+        "adamw": partial(contest.placed_run, config, recipe=AdamW(BATCH_SIZE)),
+        "default": partial(contest.placed_run, config, recipe=Recipe(BATCH_SIZE)),
     }
     contestants = {name: [make(share) for share in shares] for name, make in makers.items()}
     speeds = contest.speeds(contestants, rounds)

@@ -2,21 +2,27 @@
 
 from pathlib import Path
 
-from analysis import report
+import analysis
 from analysis.study import Study
 from analysis.verdicts import Contest
-from experiments.folders import FORMAT, check_for_report
+from experiments.folders import FORMAT, TABLES, check_for_report
 from lab import files
+
+STAMP = ".report.json"
 
 
 def write_report(study: Study, out: Path | str) -> Path:
     """Write a study's files to a folder, and return the path of its page."""
+    from analysis import report
+
     check_for_report(out := Path(out))
     write(out, study, report.of_study(study))
     return out / "report.html"
 
 
 def write_contest(contest: Contest, out: Path | str) -> Path:
+    from analysis import report
+
     check_for_report(out := Path(out), "compare.json")
     contents, verdicts = report.of_contest(contest), [x.to_dict() for x in contest.verdicts]
     files.write_json(out / "compare.json", {"format": FORMAT, "verdicts": verdicts})
@@ -34,5 +40,25 @@ def write(out: Path, study: Study | None, contents: dict[str, bytes]) -> None:
 
 
 def remove(out: Path) -> None:
+    from analysis import report
+
     for name in [*report.FILES, "fit.json"]:
         (out / name).unlink(missing_ok=True)
+
+
+def mark_current(out: Path) -> None:
+    files.write_json(out / STAMP, _state(out))
+
+
+def are_current(out: Path) -> bool:
+    """Whether a sweep's tables and report, and the code that makes them, are as they were."""
+    return files.read_json(out / STAMP) == _state(out)
+
+
+def _state(out: Path) -> str:
+    packages = Path(analysis.__file__).parent, Path(__file__).parent
+    code = [
+        path for root in packages for kind in ("py", "html") for path in root.rglob(f"*.{kind}")
+    ]
+    made = [*(out / name for name in (*TABLES, "fit.json", "report.html")), *out.glob("figures/*")]
+    return files.digest(sorted((x.name, files.file_digest(x)) for x in code + made if x.is_file()))

@@ -11,12 +11,11 @@ from functools import cache
 import pandas as pd
 from filelock import FileLock
 
-from analysis import report
 from analysis.counts import format_count
 from analysis.errors import TableError
 from analysis.forecasting import Forecaster, naive_forecast
 from analysis.sweep import Sweep, study_of
-from experiments import folders, results, showcase, tables
+from experiments import folders, results, tables
 from experiments.plan import refuse_a_full_disk, refuse_too_little_text
 from experiments.progress import Progress
 from experiments.tensorboard import Events
@@ -168,13 +167,21 @@ def _remove_outdated(plan: Plan) -> None:
 
 
 def _write_results(plan: Plan) -> Sweep:
-    _remove_outdated(plan)
+    _publish_forecasts(plan)
     tables.write_runs(plan)
+    tables.write_about(plan)
+    if results.are_current(plan.out):
+        return Sweep.read(plan.out)
+
+    from analysis import report  # These take a second to import, which a finished sweep is spared.
+    from experiments import showcase
+
+    _remove_outdated(plan)
     tables.write_curves(plan)
     tables.write_tuning(plan)
     tables.write_marks(plan)
-    tables.write_about(plan)
     showcase.write(plan)
     sweep = Sweep.read(plan.out)
     results.write(plan.out, sweep.study, report.of_sweep(sweep))
+    results.mark_current(plan.out)
     return sweep

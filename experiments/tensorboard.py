@@ -3,10 +3,7 @@
 import time
 import uuid
 from pathlib import Path
-
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
+from typing import Any
 
 from lab.train.logs import Record
 
@@ -17,9 +14,14 @@ class Events:
     """One open file for each unit, in the folder of the branch that it logged last."""
 
     def __init__(self) -> None:
-        self._writers: dict[Path, tuple[Path, EventsWriter]] = {}
+        self._writers: dict[Path, tuple[Path, Any]] = {}
 
     def write(self, folder: Path, record: Record) -> None:
+        # Not before there is a record: tensorboardX imports PyTorch wherever that is installed.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.proto.summary_pb2 import Summary
+
         last, writer = self._writers.get(folder.parent, (None, None))
         if writer is None or last != folder:
             self.close(folder.parent)

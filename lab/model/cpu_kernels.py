@@ -13,7 +13,10 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array
 
-from lab.model.kernels import Kernels
+from lab.model.kernels import Kernels, repeat_heads, visible
+
+CAUSAL_BLOCK = 256  # Smaller matmuls lose what skipping gains.
+MOST_BLOCKS = 8  # Each is compiled apart.
 
 Saved = tuple[Array, ...]
 
@@ -36,6 +39,25 @@ class CpuKernels(Kernels):
 
     def matmul(self, x: Array, weight: Array) -> Array:
         return _matmul(self, x.reshape(-1, x.shape[-1]), weight).reshape(*x.shape[:-1], -1)
+
+    def attention(self, query: Array, key: Array, value: Array, window: int | None) -> Array:
+        """A long sequence goes in blocks of queries, each of which skips the keys after it."""
+        _, heads, time, dim = query.shape
+        size = max(CAUSAL_BLOCK, -(-time // MOST_BLOCKS))
+        if window or time <= size:
+            return super().attention(query, key, value, window)
+        inputs = query * dim**-0.5, repeat_heads(key, heads), repeat_heads(value, heads)
+        (queries, keys, values), steps = (
+            (x.reshape(-1, time, dim) for x in inputs),
+            jnp.arange(time),
+        )
+
+        def block(start: int, end: int) -> Array:
+            seen = visible(steps[start:end], steps[:end], None)
+            return self.mix(queries[:, start:end], keys[:, :end], values[:, :end], seen)
+
+        blocks = [block(start, start + size) for start in range(0, time, size)]
+        return jnp.concatenate(blocks, 1).reshape(query.shape)
 
     def mix(self, query: Array, key: Array, value: Array, seen: Array) -> Array:
         return _attention(self, query, key, value, seen)

@@ -8,6 +8,7 @@ import optax
 import pandas as pd
 import pytest
 
+from analysis import report
 from analysis.table import read_table
 from experiments.plan import make_plan
 from experiments.spec import load_spec
@@ -71,6 +72,16 @@ def test_the_forecast_is_written_before_the_held_out_rung_trains(finished):
     assert list(forecasts.columns[:6]) == ["params", "tokens", "flops", "loss", "low", "high"]
     assert list(forecasts["tokens"]) == [5120, 10240, 20480]
     assert forecasts["loss"].between(forecasts["low"], forecasts["high"], "neither").all()
+
+
+def test_a_finished_sweep_draws_its_report_again_only_if_a_file_changed(spec, out, monkeypatch):
+    drawn, figure = [], out / "figures/params.png"
+    contents = {"figures/params.png": figure.read_bytes()}
+    monkeypatch.setattr(report, "of_sweep", lambda sweep: drawn.append(sweep) or contents)
+    assert len(sweep(spec, out, *LADDER)[0]) == 12 and not drawn
+    figure.unlink()
+    sweep(spec, out, *LADDER)
+    assert len(drawn) == 1 and figure.exists()
 
 
 def test_the_commands_read_a_sweep_and_agree_with_it(scalelab, out):

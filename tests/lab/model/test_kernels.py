@@ -47,7 +47,12 @@ def test_matmul_matches_the_reference(kind, precision, left, right):
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize(
     ("shape", "key_heads", "window"),
-    [((2, 3, 32, 16), 3, None), ((1, 1, 5, 2), 1, None), ((2, 4, 32, 16), 2, 5)],
+    [
+        ((2, 3, 32, 16), 3, None),
+        ((1, 1, 5, 2), 1, None),
+        ((2, 4, 32, 16), 2, 5),
+        ((1, 2, 530, 8), 1, None),
+    ],
 )
 def test_cpu_attention_matches_the_reference(precision, shape, key_heads, window):
     assert_attends_as_the_reference(CpuKernels(precision), shape, key_heads, window)
