@@ -42,7 +42,7 @@ def ladder(rounds: int) -> Iterator[str]:
 
 
 def loss(rounds: int, books: Path) -> Iterator[str]:
-    """To the peer's loss, with the same shape. Our least budget is found beforehand, as its rate is."""
+    """To the peer's loss, with its shape. Our least budget is found first, as its rate is."""
     rate, pairs = _tuned(str(books), [LOSS_RUNG])[LOSS_RUNG], []
     rungs = "ladder.rungs=[{{width={},depth={}}}]".format(*LOSS_RUNG)
     words = ["--data", str(books), "--set", rungs, "--set", "ladder.held_out=[]", "--set"]

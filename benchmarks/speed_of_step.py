@@ -39,7 +39,7 @@ def table(rounds: int) -> Iterator[str]:
         return int(pool.submit(torch_peer.turn, shape, way).result())
 
     yield f"{here}, in {here.precision}, with a peak of {peak / 1e9:,.0f} GFLOP/s.\n"
-    yield "| Shape, vocabulary, context | The peer's best way | Its tokens a second | Ours | Of the peak |"
+    yield "| Shape, vocabulary, context | The peer's best way | Its speed | Ours | Of the peak |"
     for shape in SHAPES.get(here.platform, SHAPES["gpu"]):
         peers = {
             str(way): [

@@ -44,7 +44,8 @@ class Way(NamedTuple):
 
     def __str__(self) -> str:
         precision = "bfloat16" if self.half else "float32"
-        return f"{'compiled' if self.compiled else 'eager'}, {precision}, {'a run a core' if self.threads == 1 else 'one run'}"
+        runs = "a run a core" if self.threads == 1 else "one run"
+        return f"{'compiled' if self.compiled else 'eager'}, {precision}, {runs}"
 
 
 def processes(count: int) -> ProcessPoolExecutor:

@@ -15,8 +15,9 @@ from jaxtyping import Array
 
 from lab.model.kernels import Kernels, repeat_heads, visible
 
-CAUSAL_BLOCK = 256  # Smaller matmuls lose what skipping gains.
-MOST_BLOCKS = 8  # Each is compiled apart.
+CAUSAL_BLOCK = 128  # Smaller matmuls lose what skipping gains.
+MOST_BLOCKS = 4
+WIDE = 256  # Rows longer than this are slow to transpose, so the narrower operand is.
 
 Saved = tuple[Array, ...]
 
@@ -78,10 +79,10 @@ def _matmul_forward(kernels: CpuKernels, x: Array, weight: Array) -> tuple[Array
 
 def _matmul_backward(kernels: CpuKernels, saved: Saved, grad: Array) -> Saved:
     x, weight = saved
-    return (
-        kernels.einsum("to,io->ti", grad, weight),
-        kernels.einsum("it,to->io", kernels.transposed(x), grad),
-    )
+    x_grad = kernels.einsum("to,io->ti", grad, weight)
+    if x.shape[1] > max(grad.shape[1], WIDE):
+        return x_grad, kernels.einsum("ot,ti->oi", kernels.transposed(grad), x).T
+    return x_grad, kernels.einsum("it,to->io", kernels.transposed(x), grad)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -39,7 +39,9 @@ def assert_attends_as_the_reference(kernels, shape, key_heads, window):
 
 @pytest.mark.parametrize("kind", [CpuKernels, AcceleratorKernels])
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize(("left", "right"), [((2, 32, 16), (16, 64)), ((1, 3, 2), (2, 5))])
+@pytest.mark.parametrize(
+    ("left", "right"), [((2, 32, 16), (16, 64)), ((1, 3, 2), (2, 5)), ((8, 320), (320, 16))]
+)
 def test_matmul_matches_the_reference(kind, precision, left, right):
     assert_alike(kind(precision).matmul, jnp.matmul, normal(left, right), TOLERANCES[precision])
 
