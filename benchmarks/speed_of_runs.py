@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ import pandas as pd
 
 from analysis.counts import format_count, parse_count
 from experiments.spec import load_spec
+from lab import files
 
-RATES = [0.002, 0.004, 0.008, 0.016, 0.032]
+FIRST_RATE = 0.004
 TUNING_TOKENS = 1_000_000
 LOSS_RUNG, LOSS_TOKENS = (96, 3), 16_000_000  # 430k parameters.
 OUR_BUDGETS = ["2M", "2.5M", "3M", "4M", "5M", "6M", "8M", "12M", "16M"]
@@ -65,13 +67,20 @@ def loss(rounds: int, books: Path) -> Iterator[str]:
 
 
 def _tuned(source: str | None, rungs: list[Any]) -> dict[Any, float]:
-    jobs = [[*rung, [[TUNING_TOKENS, rate]]] for rung in rungs for rate in RATES]
-    with tempfile.TemporaryDirectory() as caches:
-        losses = _peer(caches, source, jobs)[1]["loss"].fillna(np.inf).to_numpy()
-    best = losses.reshape(len(rungs), -1).argmin(1)
-    if {0, len(RATES) - 1} & set(best):
-        print("A best rate of the peer is at the edge of those tried.", losses, file=sys.stderr)
-    return {rung: RATES[index] for rung, index in zip(rungs, best, strict=True)}
+    """The peer's rate for each rung: one that is better than its half and its double."""
+    best, losses = dict.fromkeys(rungs, FIRST_RATE), dict[Any, float]()
+    caches = str(files.cache_folder() / "peer")
+    while untried := [
+        (rung, rate)
+        for rung in rungs
+        for rate in (best[rung] / 2, best[rung], best[rung] * 2)
+        if (rung, rate) not in losses
+    ]:
+        groups = groupby(untried, lambda trial: trial[0])
+        jobs = [[*rung, [[TUNING_TOKENS, rate] for _, rate in trials]] for rung, trials in groups]
+        losses |= zip(untried, _peer(caches, source, jobs)[1]["loss"].fillna(np.inf), strict=True)
+        best = dict(sorted(losses, key=losses.__getitem__, reverse=True))
+    return best
 
 
 def _sweep(caches: str, *words: str, out: str | None = None) -> tuple[float, pd.DataFrame]:

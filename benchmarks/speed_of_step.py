@@ -41,7 +41,7 @@ def table(rounds: int) -> Iterator[str]:
     yield f"{here}, in {here.precision}, with a peak of {peak / 1e9:,.0f} GFLOP/s.\n"
     yield "| Shape, vocabulary, context | The peer's best way | Its speed | Ours | Of the peak |"
     for shape in SHAPES.get(here.platform, SHAPES["gpu"]):
-        peers = {
+        peers: dict[str, list[contest.Run]] = {
             str(way): [
                 partial(turn, pool, shape, way) for pool in pools[: len(devices) // way.threads]
             ]

@@ -25,7 +25,7 @@ from lab.data.corpus import Corpus, prepare
 from lab.model.config import default_heads
 from lab.model.families import GPT2
 
-WARMUP_STEPS = 20
+WARMUP = 0.1  # Of the steps.
 
 
 class Shape(NamedTuple):
@@ -61,7 +61,7 @@ def half_is_faster() -> bool:
         x = torch.randn(512, 512, device=_device()).to(dtype)
         float((x @ x)[0, 0])
         started = time.perf_counter()
-        float(sum(x @ x for _ in range(5))[0, 0])
+        float([x @ x for _ in range(5)][-1][0, 0])
         return time.perf_counter() - started
 
     return _device() == "cuda" or seconds(torch.bfloat16) < seconds(torch.float32)
@@ -118,7 +118,7 @@ def _train(shape: Shape, way: Way, corpus: Corpus, tokens: int, rate: float) -> 
     step, loss = _new(shape, way)
     steps = tokens // (shape.batch_size * shape.context)
     for n in range(steps):
-        factor = min(1, (n + 1) / WARMUP_STEPS) * (0.55 + 0.45 * math.cos(math.pi * n / steps))
+        factor = min(1, (n + 1) / (WARMUP * steps)) * (0.55 + 0.45 * math.cos(math.pi * n / steps))
         step(training_batch(corpus.train, shape.context, shape.batch_size, 0, n), rate * factor)
     [part] = corpus.validation
     batches = validation_batches(part.tokens, shape.context, shape.batch_size)
