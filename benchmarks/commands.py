@@ -39,7 +39,6 @@ def commands(sweep: str, folder: Path) -> Iterator[tuple[str, list[str]]]:
         "`--help`": ["--help"],
         "`sweep`, when it is finished": ["sweep", "--out", sweep],
         "`sweep --dry-run`": ["sweep", "--dry-run", *out],
-        "`sweep gpt3 --machine 1024xv5p`": ["sweep", "gpt3", "--machine", "1024xv5p", *out],
         "`fit`, 20 runs": ["fit", sweep],
         "`fit`, 5,000 runs, with its report": ["fit", one, *out],
         "`forecast`, 20 runs": ["forecast", sweep, "--flops", "1e15"],
