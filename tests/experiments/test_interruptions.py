@@ -18,6 +18,7 @@ TROUBLE = """
 import json, os, resource, signal, time
 from pathlib import Path
 from lab import files
+from lab.files import seal
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 
@@ -29,7 +30,8 @@ def kill_in_the_trunk(record):
         kill()
 
 def kill_in_a_save(record):
-    files.file_digest = lambda path: kill()  # The arrays are written, and not yet sealed.
+    # The trunk's arrays are written, and not yet sealed.
+    files.seal = lambda folder: kill() if folder.parent.name == "trunk" else seal(folder)
 
 def kill_in_a_cooldown(record):
     if record["branch"] == "cooldown-20480" and record["step"] == 160:
