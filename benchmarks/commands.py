@@ -19,11 +19,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.speed_of_runs import OURS
 from benchmarks.verdicts import DESIGNS, simulate
 from experiments.cli import app
 from lab.train import machine
-
-PROGRAM = "from experiments.cli import app; app()"
 
 
 def commands(sweep: str, folder: Path) -> Iterator[tuple[str, list[str]]]:
@@ -65,7 +64,7 @@ def seconds(words: list[str], here: bool) -> float:
                 if app(words, standalone_mode=False):
                     raise RuntimeError(f"{words} failed.")
         else:
-            subprocess.run([sys.executable, "-c", PROGRAM, *words], check=True, capture_output=True)
+            subprocess.run([sys.executable, "-c", OURS, *words], check=True, capture_output=True)
         return time.perf_counter() - started
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.counts import format_count, parse_count
 from experiments.spec import load_spec
 from lab import files
 
@@ -60,7 +59,7 @@ def loss(rounds: int, books: Path) -> Iterator[str]:
             pairs.append((ours, theirs))
             yield (
                 f"The peer, at a rate of {rate}: {points['loss'].iloc[0]:.4f} in {theirs:.0f} s. "
-                f"Ours, in {format_count(parse_count(budget))} tokens: {runs['loss'].iloc[0]:.4f} "
+                f"Ours, in {budget} tokens: {runs['loss'].iloc[0]:.4f} "
                 f"in {ours:.0f} s."
             )
     yield _ratio(pairs)

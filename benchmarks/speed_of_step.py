@@ -5,10 +5,15 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
-from benchmarks import torch_peer
+from benchmarks import contest, torch_peer
 from benchmarks.torch_peer import Shape, Way
+from lab.model.config import ModelConfig
+from lab.model.families import GPT2
+from lab.train import machine
+from lab.train.recipe import Recipe
 
 SHAPES = {
     "cpu": [
@@ -23,11 +28,6 @@ SHAPES = {
 
 
 def table(rounds: int) -> Iterator[str]:
-    import jax
-
-    from benchmarks import contest
-    from lab.train import machine
-
     machine.configure()
     here = machine.detect()
     devices = jax.devices() if here.platform == "cpu" else jax.devices()[:1]
@@ -60,13 +60,8 @@ def table(rounds: int) -> Iterator[str]:
             pool.submit(torch_peer.forget).result()
 
 
-def _ours(shape: Shape, devices: Sequence) -> tuple[Any, int]:
+def _ours(shape: Shape, devices: Sequence) -> tuple[contest.Run, int]:
     """A run, and the FLOPs of a token."""
-    from benchmarks import contest
-    from lab.model.config import ModelConfig
-    from lab.model.families import GPT2
-    from lab.train.recipe import Recipe
-
     config = ModelConfig(shape.vocab_size, shape.context, *shape[:3], family=GPT2)
     run = contest.placed_run(config, devices, Recipe(shape.batch_size, method="adamw"))
     return run, config.flops_per_token

@@ -167,7 +167,6 @@ def _remove_outdated(plan: Plan) -> None:
 
 
 def _write_results(plan: Plan) -> Sweep:
-    _publish_forecasts(plan)
     tables.write_runs(plan)
     tables.write_about(plan)
     if results.are_current(plan.out):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array
 
-from lab.model.kernels import Kernels, repeat_heads, visible
+from lab.model.kernels import Kernels, stack_heads, visible
 
 CAUSAL_BLOCK = 128  # Smaller matmuls lose what skipping gains.
 MOST_BLOCKS = 4
@@ -43,15 +43,12 @@ class CpuKernels(Kernels):
 
     def attention(self, query: Array, key: Array, value: Array, window: int | None) -> Array:
         """A long sequence goes in blocks of queries, each of which skips the keys after it."""
-        _, heads, time, dim = query.shape
+        time = query.shape[2]
         size = max(CAUSAL_BLOCK, -(-time // MOST_BLOCKS))
         if window or time <= size:
             return super().attention(query, key, value, window)
-        inputs = query * dim**-0.5, repeat_heads(key, heads), repeat_heads(value, heads)
-        (queries, keys, values), steps = (
-            (x.reshape(-1, time, dim) for x in inputs),
-            jnp.arange(time),
-        )
+        queries, keys, values = stack_heads(query, key, value)
+        steps = jnp.arange(time)
 
         def block(start: int, end: int) -> Array:
             seen = visible(steps[start:end], steps[:end], None)

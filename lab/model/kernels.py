@@ -52,9 +52,7 @@ class Kernels:
     ) -> Float[Array, "batch head time dim"]:
         """Causal, scaled dot-product attention. Neighbouring query heads share a key head."""
         batch, heads, time, dim = query.shape
-        inputs = query * dim**-0.5, repeat_heads(key, heads), repeat_heads(value, heads)
-        # Heads join the batch: on a CPU, XLA sums an array that has an axis of one very slowly.
-        query, key, value = (x.reshape(-1, time, dim) for x in inputs)
+        query, key, value = stack_heads(query, key, value)
         size = max(window or time, LEAST_BAND)
         if time <= 2 * size:
             steps = jnp.arange(time)
@@ -111,6 +109,14 @@ def visible(
     distance = queries[..., None] - keys[..., None, :]
     seen = (distance >= 0) & (keys[..., None, :] >= 0)
     return seen & (distance < window) if window else seen
+
+
+def stack_heads(query: Array, key: Array, value: Array) -> list[Float[Array, "stack time dim"]]:
+    """The inputs of `mix`: scaled queries, and a key and a value for each of their heads."""
+    _, heads, time, dim = query.shape
+    inputs = query * dim**-0.5, repeat_heads(key, heads), repeat_heads(value, heads)
+    # Heads join the batch: on a CPU, XLA sums an array that has an axis of one very slowly.
+    return [x.reshape(-1, time, dim) for x in inputs]
 
 
 def repeat_heads(x: Float[Array, "batch key_head time dim"], heads: int) -> Array:
