@@ -2,8 +2,8 @@
 
     python -m benchmarks.speed [step] [ladder] [loss] [--rounds N] [--books FOLDER]
 
-It runs on the CPU or GPU that it finds, and `loss` needs the books. The two sides take turns, and a
-ratio is the median of the rounds, with their range. Run nothing else.
+It runs on the CPU or GPU that it finds. `loss` needs the books, and so does `ladder` on a GPU. The
+two sides take turns, and a ratio is the median of the rounds, with their range. Run nothing else.
 """
 
 import argparse
@@ -19,7 +19,7 @@ PARTS = ("step", "ladder", "loss")
 def rows(part: str, rounds: int, books: Path) -> Iterator[str]:
     if part == "step":
         return speed_of_step.table(rounds)
-    return speed_of_runs.ladder(rounds) if part == "ladder" else speed_of_runs.loss(rounds, books)
+    return (speed_of_runs.ladder if part == "ladder" else speed_of_runs.loss)(rounds, books)
 
 
 def main() -> None:

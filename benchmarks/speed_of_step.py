@@ -34,6 +34,8 @@ def table(rounds: int) -> Iterator[str]:
     peak, pools = here.peak_flops * len(devices), [torch_peer.processes(1) for _ in devices]
     halves = {False, pools[0].submit(torch_peer.half_is_faster).result()}
     ways = [Way(*x) for x in itertools.product((False, True), halves, {1, len(devices)})]
+    if torch_peer.on_gpu():
+        ways = [Way(False, True, 1), Way(True, True, 1), Way(True, True, 1, graphs=True)]
 
     def turn(pool: Any, shape: Shape, way: Way) -> int:
         return int(pool.submit(torch_peer.turn, shape, way).result())

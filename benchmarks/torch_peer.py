@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from experiments.rules import LEAST_BATCH
+from experiments.schema import Spec
 from experiments.spec import load_spec
 from experiments.text import request_for
 from lab.cores import count_cores
@@ -41,11 +43,17 @@ class Way(NamedTuple):
     compiled: bool
     half: bool  # Under bfloat16 autocast.
     threads: int
+    graphs: bool = False  # Whether a GPU replays the compiled passes as CUDA graphs.
 
     def __str__(self) -> str:
         precision = "bfloat16" if self.half else "float32"
         runs = "a run a core" if self.threads == 1 else "one run"
-        return f"{'compiled' if self.compiled else 'eager'}, {precision}, {runs}"
+        mode = "CUDA graphs" if self.graphs else "compiled" if self.compiled else "eager"
+        return f"{mode}, {precision}" + ("" if on_gpu() else f", {runs}")
+
+
+def on_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi"))
 
 
 def processes(count: int) -> ProcessPoolExecutor:
@@ -64,7 +72,7 @@ def half_is_faster() -> bool:
         float([x @ x for _ in range(5)][-1][0, 0])
         return time.perf_counter() - started
 
-    return _device() == "cuda" or seconds(torch.bfloat16) < seconds(torch.float32)
+    return on_gpu() or seconds(torch.bfloat16) < seconds(torch.float32)
 
 
 def turn(shape: Shape, way: Way) -> int:
@@ -75,7 +83,8 @@ def turn(shape: Shape, way: Way) -> int:
     torch.set_num_threads(way.threads)
     count, started = 0, time.perf_counter()
     while time.perf_counter() - started < 0.2:
-        count += math.isfinite(float(step(batch, 1e-3)))
+        burst = [step(batch, 1e-3) for _ in range(4 if on_gpu() else 1)]  # Keeps a GPU fed.
+        count += sum(math.isfinite(float(loss)) for loss in burst)
     return count * batch.inputs.size
 
 
@@ -87,27 +96,33 @@ def forget() -> None:
 
 
 def main() -> None:
-    """Takes JSON: a source, jobs of a width, a depth and pairs of tokens and rate, and a table."""
-    source, jobs, table = json.loads(sys.argv[1])
-    _corpus(source)
-    cores = count_cores()
-    count = 1 if shutil.which("nvidia-smi") else min(cores, len(jobs))
+    """Takes JSON: a spec and its text, whether to compile, jobs, and the table to write.
+
+    A job is a width, a depth, and pairs of tokens and rate. Jobs run side by side, on a GPU too,
+    where one compiles or launches while another computes.
+    """
+    text, compiled, jobs, table = json.loads(sys.argv[1])
+    _corpus(load_spec(text[0], data=text[1]))
+    count = min(cores := count_cores(), len(jobs))
     order = sorted(range(len(jobs)), key=lambda n: -jobs[n][0])  # So that no core idles at the end.
     with processes(count) as pool:
-        futures = {n: pool.submit(_job, source, cores // count, *jobs[n]) for n in order}
+        futures = {n: pool.submit(_job, text, compiled, cores // count, *jobs[n]) for n in order}
         losses = [loss for n in sorted(futures) for loss in futures[n].result()]
     Path(table).write_text("\n".join(map(str, ["loss", *losses])))
 
 
-def _corpus(source: str | None) -> Corpus:
+def _corpus(spec: Spec) -> Corpus:
     """The lab's own tokens."""
-    spec = load_spec(data=source)
     return prepare(request_for(spec, spec.data))
 
 
-def _job(source: str | None, threads: int, width: int, depth: int, points: list) -> list[float]:
-    corpus, way = _corpus(source), Way(True, half_is_faster(), threads)
-    shape = Shape(width, depth, default_heads(width, GPT2), corpus.tokenizer.vocab_size, 128)
+def _job(
+    text: list[str], compiled: bool, threads: int, width: int, depth: int, points: list
+) -> list[float]:
+    corpus = _corpus(spec := load_spec(text[0], data=text[1]))
+    way = Way(compiled, half_is_faster(), threads, graphs=compiled and on_gpu())
+    sizes = corpus.tokenizer.vocab_size, spec.data.context, spec.train.batch_size or LEAST_BATCH
+    shape = Shape(width, depth, default_heads(width, GPT2), *sizes)
     return [_train(shape, way, corpus, tokens, rate) for tokens, rate in points]
 
 
@@ -127,9 +142,7 @@ def _train(shape: Shape, way: Way, corpus: Corpus, tokens: int, rate: float) -> 
 
 
 def _device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cuda" if on_gpu() else "cpu"
 
 
 @cache
@@ -157,12 +170,16 @@ def _new(shape: Shape, way: Way) -> tuple[Callable, Callable]:
     )
     model = GPT2LMHeadModel(config).to(_device())
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0, fused=True)
-    fast = torch.compile(_loss, dynamic=False) if way.compiled else _loss
+    mode = "reduce-overhead" if way.graphs else None
+    fast = torch.compile(_loss, dynamic=False, mode=mode) if way.compiled else _loss
 
     def call(function: Callable, batch: Batch) -> Any:
-        inputs, targets = (torch.tensor(x, dtype=torch.int64, device=_device()) for x in batch[:2])
+        parts = (torch.tensor(x) for x in batch)
+        inputs, targets, weights = (
+            x.pin_memory().cuda(non_blocking=True) if on_gpu() else x for x in parts
+        )
         with torch.autocast(_device(), torch.bfloat16, way.half):
-            return function(model, inputs, targets, torch.tensor(batch.weights, device=_device()))
+            return function(model, inputs.long(), targets.long(), weights)
 
     def step(batch: Batch, rate: float) -> Any:
         optimizer.param_groups[0]["lr"] = rate
