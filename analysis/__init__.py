@@ -54,7 +54,7 @@ def forecast(
     """
     given = [x is not None for x in (params, tokens, flops, runs)]
     if given not in ([1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]):
-        raise TableError("Ask with params and tokens, or with flops, or with runs.")
+        raise TableError("Ask with --params and --tokens, or with --flops, or with --runs.")
     if params is not None and tokens is not None:
         params, tokens = np.broadcast_arrays(np.atleast_1d(params), tokens)
         runs = pd.DataFrame({"params": params, "tokens": tokens})

@@ -15,6 +15,8 @@ from analysis.forecasting import Forecaster
 from analysis.study import Study, compare
 from analysis.table import read_table
 
+FORMAT = 1  # The latest that this reads.
+CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "branch")
 EVEN = 0.005  # The most by which a well-tuned point is over its best loss.
 
 
@@ -32,8 +34,26 @@ class Sweep:
 
     @classmethod
     def read(cls, folder: Path | str) -> "Sweep":
-        folder = Path(folder)
-        about, runs = json.loads((folder / "sweep.json").read_bytes()), _csv(folder / "runs.csv")
+        """A finished sweep, or what one that is under way has so far."""
+        if not Path(folder, "sweep.json").is_file():
+            raise TableError(f"{folder}: not the folder of a sweep. For a table, use fit --out.")
+        try:
+            return cls._read(Path(folder))
+        except TableError:
+            raise
+        except (ValueError, LookupError, TypeError) as error:
+            raise TableError(
+                f"{folder}: its tables are not as the sweep wrote them ({error!r:.100}). Run the "
+                "sweep again, which writes them afresh."
+            ) from error
+
+    @classmethod
+    def _read(cls, folder: Path) -> "Sweep":
+        about, runs = _json(folder / "sweep.json"), _csv(folder / "runs.csv")
+        if about["format"] > FORMAT:
+            raise TableError(f"{folder}: written by a later scalelab. Upgrade to open it.")
+        if runs.empty:
+            raise TableError(f"{folder}: this sweep has no finished point.")
         baseline, several = runs["variant"].iloc[0], runs["variant"].nunique() > 1
         failed = runs[runs["status"] == "diverged"].groupby(["variant", "rung"], sort=False)
         notes = [
@@ -63,13 +83,12 @@ class Sweep:
             *(_overfitting(runs) if about["one_law"] else ()),
             *about["notes"],
         ]
-        if (path := folder / "marks.csv").exists():
-            notes += [
-                f"{x['name']}s from {format_count(x['tokens'])} tokens reach {x['loss']:.4f}."
-                for x in _csv(path).to_dict("records")
-            ]
-        showcase = json.loads((folder / "showcase.json").read_bytes())["rungs"]
-        curves = _csv(folder / "curves.csv")
+        notes += [
+            f"{x['name']}s from {format_count(x['tokens'])} tokens reach {x['loss']:.4f}."
+            for x in _csv(folder / "marks.csv").to_dict("records")
+        ]
+        showcase = _json(folder / "showcase.json").get("rungs", [])
+        curves = _csv(folder / "curves.csv").reindex(columns=CURVE_COLUMNS)
         curves = curves[curves["variant"] == baseline]
         return cls(about, runs, curves, forecasts, showcase, tuning, study, contest, notes)
 
@@ -98,7 +117,13 @@ def study_of(folder: Path, variant: str) -> Study:
 
 def _csv(path: Path) -> pd.DataFrame:
     texts = dict.fromkeys(["variant", "rung"], str)  # A variant can be called 1M, or None.
+    if not path.exists():
+        return pd.DataFrame()
     return pd.read_csv(path, dtype={"flops": float}, converters=texts)
+
+
+def _json(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else {}
 
 
 def _repeated(runs: pd.DataFrame) -> Study:
@@ -140,6 +165,6 @@ def _forecasts(path: Path, runs: pd.DataFrame) -> pd.DataFrame:
     if not path.exists():
         return pd.DataFrame()
     measured = runs.loc[runs["role"] == "held_out", ["variant", "rung", "seed", "tokens", "loss"]]
-    table = pd.DataFrame(json.loads(path.read_bytes())).astype({"flops": float})
+    table = pd.DataFrame(_json(path)).astype({"flops": float})
     table = compare(table.merge(measured.rename(columns={"loss": "measured"}), how="left"))
     return table.assign(naive_error=table["naive"] / table["measured"] - 1)

@@ -49,7 +49,10 @@ def read_variants(
         row = sheet.cells.index[sheet.text("variant") == ""][0]
         raise TableError(f"{sheet.name}, row {row}: the variant is empty.")
     if not 2 <= len(names) <= MOST_VARIANTS:
-        raise TableError(f"{sheet.name}: give 2 to {MOST_VARIANTS} variants, and not {len(names)}.")
+        raise TableError(
+            f"{sheet.name}: a comparison needs 2 to {MOST_VARIANTS} variants, and this has "
+            f"{len(names)}. A sweep's spec names them under [variants]."
+        )
     sheet.keep_finished()
     runs = sheet.sizes().assign(loss=sheet.numbers("loss"), seed=sheet.text("seed"))
     flops = runs.get("budget", runs["flops"])

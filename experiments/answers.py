@@ -1,10 +1,15 @@
-"""A fit, a forecast and a comparison of shots, in a few lines of plain text."""
+"""A sweep, a fit, a forecast and a comparison of shots, in a few lines of plain text."""
+
+from pathlib import Path
 
 import pandas as pd
 
 from analysis.counts import format_count, format_flops
+from analysis.design import levels
 from analysis.gains import Comparison
+from analysis.sheet import LEAST_COUNT
 from analysis.study import Study
+from analysis.sweep import Sweep
 from experiments.console import columns
 
 MOST_TASKS_SHOWN = 12
@@ -43,7 +48,12 @@ def describe_forecast(answer: pd.DataFrame) -> str:
     for run in answer.to_dict("records"):
         sizes = format_count(run["params"]), format_count(run["tokens"]), format_flops(run["flops"])
         rows.append([*sizes, f"{run['loss']:.4f}", f"{run['low']:.3f} to {run['high']:.3f}"])
-        if pd.notna(run.get("params_low")):
+        if (
+            min(run.get("params_low", LEAST_COUNT), run.get("tokens_low", LEAST_COUNT))
+            < LEAST_COUNT
+        ):
+            ranges.append("The table cannot bound the best size. Add sizes and budgets to it.")
+        elif pd.notna(run.get("params_low")):
             ends = (
                 run[f"{name}_{end}"] for name in ("params", "tokens") for end in ("low", "high")
             )
@@ -72,3 +82,60 @@ def describe_shots(comparison: Comparison) -> str:
         parts.append(columns([["params", "examples", "in the prompt", "trained on"], *rows]))
     verdict = f"Does the gain from examples grow with size? {comparison.trend()}"
     return "\n\n".join([*parts, verdict, *comparison.notes])
+
+
+def describe_sweep(sweep: Sweep, out: Path) -> str:
+    variants = sweep.runs.groupby("variant", sort=False)
+    parts = (
+        [_trials(rows) for _, rows in sweep.tuning.groupby("variant", sort=False)]
+        if len(sweep.tuning)
+        else []
+    )
+    parts += [f"{name}. " * (len(variants) > 1) + _losses(runs) for name, runs in variants]
+    if sweep.study:
+        parts.append(f"The {sweep.study.fit.law.name} law: {sweep.study.fit}")
+    if len(sweep.forecasts):
+        rows = [["rung", "tokens", "forecast", "90% interval", "measured", "error", "naive error"]]
+        for p in sweep.forecasts.to_dict("records"):
+            forecast = _loss(p["loss"]), f"{p['low']:.3f} to {p['high']:.3f}"
+            errors = ("" if pd.isna(p[k]) else f"{p[k]:+.2%}" for k in ("error", "naive_error"))
+            tokens = format_count(p["tokens"])
+            rung = f"{p['variant']} " * (len(variants) > 1) + p["rung"]
+            rows.append([rung, tokens, *forecast, _loss(p["measured"]), *errors])
+        method = sweep.forecasts["method"].iloc[-1]
+        parts.append(f"Forecast before these points trained, by {method}:\n{columns(rows)}")
+    verdicts = map(str, sweep.contest.verdicts) if sweep.contest else ()
+    return "\n\n".join([*parts, *sweep.notes, *verdicts, f"Report: {out / 'report.html'}"])
+
+
+def _trials(trials: pd.DataFrame) -> str:
+    points = trials["rung"] + " at " + trials["tokens"].map(format_count)
+    rows = [["trial", *points.unique(), ""]]
+    for name, trial in trials.groupby("trial", sort=False):
+        excesses = ("diverged" if pd.isna(x) else f"{x:+.2%}" for x in trial["excess"])
+        rows.append([str(name), *excesses, "chosen" * bool(trial["chosen"].iloc[0])])
+    return f"{trials['variant'].iloc[0]}. Loss on the tuning text, over the best:\n{columns(rows)}"
+
+
+def _losses(runs: pd.DataFrame) -> str:
+    """A row for each rung, and a column for each budget, in whichever unit has the fewest."""
+    units = {
+        "training tokens": (runs["tokens"], format_count),
+        "tokens per parameter": (runs["tokens"] / runs["params"], format_count),
+        "FLOPs": (runs["flops"], format_flops),
+    }
+    unit = min(units, key=lambda name: len(set(levels(units[name][0]))))
+    values, show = units[unit]
+    runs = runs.assign(budget=values.groupby(levels(values)).transform("max"))
+    budgets = sorted(set(runs["budget"]))
+    rows = [["rung", "params", *map(show, budgets), ""]]
+    for (rung, role), points in runs.groupby(["rung", "role"], sort=False):
+        losses = points.groupby("budget")["loss"].agg(lambda group: " ".join(map(_loss, group)))
+        cells = (losses.get(budget, "") for budget in budgets)
+        mark = "held out" if role == "held_out" else ""
+        rows.append([str(rung), format_count(points["params"].iloc[0]), *cells, mark])
+    return f"Validation loss in nats per token, by {unit}:\n{columns(rows)}"
+
+
+def _loss(loss: float) -> str:
+    return "diverged" if pd.isna(loss) else f"{loss:.4f}"

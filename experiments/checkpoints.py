@@ -18,8 +18,9 @@ def points_of(name: str) -> list[dict[Any, Any]] | None:
     import pandas as pd
 
     try:
-        runs = pd.read_csv(Path(name, "runs.csv"))
-        runs = runs[["rung", "params", "tokens", "loss", "checkpoint"]].dropna()
+        runs = pd.read_csv(Path(name, "runs.csv"), converters={"variant": str})
+        runs = runs[["variant", "seed", "rung", "params", "tokens", "loss", "checkpoint"]]
+        runs = runs.astype({"loss": float}).dropna()
     except (KeyError, ValueError):
         raise InputError(f"{name}: its runs.csv is not that of a sweep.") from None
     if runs.empty:

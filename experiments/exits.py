@@ -28,10 +28,14 @@ def clear_errors() -> Iterator[None]:
     except (InputError, TableError) as error:
         _exit(2, str(error))
     except OSError as error:
+        from lab.files import cache_folder
+
         place = f"{error.filename}: " if error.filename else ""
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = " The disk is full. Finished work is kept: make room, and run this again."
-        _exit(2, f"{place}{error.strerror or error}.{advice if full else ''}")
+        cached = place.startswith(str(cache_folder()))
+        advice = advice * full + " SCALELAB_CACHE can name another folder for the cache." * cached
+        _exit(2, f"{place}{error.strerror or error}.{advice}")
     except HostError as error:
         _exit(1, f"{error} The same command goes on from the last save.")
     except (KeyboardInterrupt, StoppedError):

@@ -89,11 +89,14 @@ def _entrants(name: str) -> Iterator[Entrant]:
     if not (points := points_of(name)):
         config = load_config(name)
         yield Entrant(name, {"family": config.family.name, "model": name, "params": config.params})
-    for point in points or ():
+        return
+    several = len({point["variant"] for point in points}) > 1
+    for point in points:
         load_config(point["checkpoint"])
-        facts = {key: point[key] for key in ("params", "tokens", "loss")}
+        facts = {key: point[key] for key in ("seed", "params", "tokens", "loss")}
+        family = name.rstrip("/") + f" {point['variant']}" * several
         label = f"{point['rung']}@{format_count(point['tokens'])}"
-        yield Entrant(point["checkpoint"], facts | {"family": name.rstrip("/"), "model": label})
+        yield Entrant(point["checkpoint"], facts | {"family": family, "model": label})
 
 
 def _records(
@@ -118,10 +121,10 @@ def _records(
             place = f"{entrant.facts['model']} on {task.name}{ending}, {shots}-shot"
             for first in range(0, count, size):
                 indices = range(first, min(first + size, count))
-                block = files.read_json(path := folder / f"{shots}{ending}-{first}.json") or []
+                block = files.read_record(path := folder / f"{shots}{ending}-{first}.json") or []
                 if missing := {n: trial.examples(task, n, shots) for n in indices[len(block) :]}:
                     try:
-                        files.write_json(path, block := block + way(model(), task, missing))
+                        files.write_record(path, block := block + way(model(), task, missing))
                     except InputError as error:
                         raise InputError(f"{place}: {error}") from None
                 records += block[: len(indices)]

@@ -12,7 +12,7 @@ from lab.model.trained import Model
 from lab.tasks.finetuning import Tuning, finetune, requests_of
 from lab.tasks.judging import judge
 from lab.tasks.task import Task
-from lab.train.checkpoint import Writer, save_model
+from lab.train.checkpoint import Writer, check_room_for, save_model
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 200
 
@@ -34,6 +34,8 @@ def run_finetune(
     held_out = [index for index, item in enumerate(task.items) if item.prompt in unseen]
 
     model = load_model(name)
+    out.mkdir(parents=True, exist_ok=True)
+    check_room_for(model.params, out)  # Before the training, which would be lost.
     before = _scores(model, task, held_out)
     tuned = finetune(model, task, [x for x in task.items if x.prompt not in unseen], tuning)
     save_model(Writer(), files.absolute(out), tuned)

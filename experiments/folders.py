@@ -5,7 +5,7 @@ from pathlib import Path
 from lab import files
 from lab.errors import InputError
 
-FORMAT = 1  # Of a sweep's folder.
+FORMAT = 1  # Of a folder of results.
 REPORT = ["fit.json", "report.html", "figures"]
 TABLES = [
     "runs.csv",
@@ -22,9 +22,7 @@ SCORES = ["scores.csv", "items.csv", "training.csv", "records", "units"]
 def check_for_sweep(out: Path) -> None:
     ours = (out / "units").is_dir() and not (out / "shots.json").exists()
     _check(out, [*TABLES, *REPORT, "shots.json"], ours)
-    about = files.read_json(out / "sweep.json")
-    if isinstance(about, dict) and about.get("format", 0) > FORMAT:
-        raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
+    files.refuse_later(files.read_json(out / "sweep.json"), FORMAT, out)
 
 
 def check_for_report(out: Path, name: str = "fit.json") -> None:
@@ -38,8 +36,7 @@ def check_for_scores(out: Path, tables: bool = True) -> None:
     """Without `tables`, only a report is to be written, and it may go beside the user's own."""
     about = files.read_json(out / "shots.json")
     about = about if isinstance(about, dict) else {}
-    if about.get("format", 0) > FORMAT:
-        raise InputError(f"{out}: written by a later scalelab. Upgrade to go on with it.")
+    files.refuse_later(about, FORMAT, out)
     _check(out, ["shots.json", *REPORT], ours="format" in about)
     _check(out, SCORES, ours=not tables or bool(about.get("tables")))
 

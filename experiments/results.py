@@ -4,6 +4,7 @@ from pathlib import Path
 
 import analysis
 from analysis.study import Study
+from analysis.sweep import Sweep
 from analysis.verdicts import Contest
 from experiments.folders import FORMAT, TABLES, check_for_report
 from lab import files
@@ -16,7 +17,7 @@ def write_report(study: Study, out: Path | str) -> Path:
     from analysis import report
 
     check_for_report(out := Path(out))
-    write(out, study, report.of_study(study))
+    _write(out, study, report.of_study(study))
     return out / "report.html"
 
 
@@ -31,7 +32,18 @@ def write_contest(contest: Contest, out: Path | str) -> Path:
     return out / "report.html"
 
 
-def write(out: Path, study: Study | None, contents: dict[str, bytes]) -> None:
+def write_sweep(folder: Path | str, out: Path | str | None = None) -> Sweep:
+    """Fit and draw a sweep from its tables alone, with neither its text nor its checkpoints."""
+    from analysis import report
+
+    sweep = Sweep.read(folder)
+    if (out := Path(out or folder)).resolve() != Path(folder).resolve():
+        check_for_report(out)
+    _write(out, sweep.study, report.of_sweep(sweep))
+    return sweep
+
+
+def _write(out: Path, study: Study | None, contents: dict[str, bytes]) -> None:
     remove(out)
     if study:
         files.write_json(out / "fit.json", study.to_dict())

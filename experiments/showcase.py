@@ -33,8 +33,8 @@ def write(plan: Plan) -> None:
 def _of_point(point: Point) -> dict[str, Any] | None:
     """Made once, and kept beside the point."""
     unit, path = point.unit, point.folder / "showcase.json"
-    if stored := files.read_json(path):
-        return dict(stored["rung"])
+    if stored := files.read_record(path):
+        return dict(stored)
     room = unit.config.context // 2
     text = unit.corpus.validation[0].tokens
     prompt = unit.corpus.tokenizer.decode(text[1 : 1 + min(PROMPT_TOKENS, room)])
@@ -48,5 +48,5 @@ def _of_point(point: Point) -> dict[str, Any] | None:
     losses = loss_by_position(model, unit.corpus.validation)
     rung = {"rung": unit.rung, "params": point.params, "tokens": point.tokens, "prompt": prompt}
     rung |= {"continuation": continuation, "losses": losses.astype(float).round(4).tolist()}
-    files.write_json(path, {"format": FORMAT, "rung": rung})
+    files.write_record(path, rung)
     return rung

@@ -42,7 +42,8 @@ def _load(
     built_in = {path.stem: path for path in sorted(folder.glob("*.toml"))}
     path = Path(name) if Path(name).is_file() else built_in.get(str(name))
     if path is None:
-        raise InputError(f"{name}: no such spec file. Built-in specs: {', '.join(built_in)}.")
+        hint = " Text goes after --data." * (kind is Spec and Path(name).exists())
+        raise InputError(f"{name}: no such spec file.{hint} Built-in specs: {', '.join(built_in)}.")
     values = _start_paths_at(path.parent, _read_toml(path))
     changed = [_apply(values, setting) for setting in settings]
     if data is not None:
@@ -74,7 +75,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML. {error}.") from None
 
 
@@ -108,7 +109,7 @@ def _apply(values: dict[str, Any], setting: str) -> str:
         raise InputError(f"--set {setting}: write KEY=VALUE, such as train.seed=1.")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         if text.startswith(("[", "{")):
             example = """--set 'ladder.tokens=["500k", "1M"]'"""
             raise InputError(
@@ -133,11 +134,13 @@ def set_key(values: dict[str, Any], key: str, value: Any) -> None:
 
 def _explain(kind: type[Table], problem: ErrorDetails, name: str, changed: Sequence[str]) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
-    key = "".join(parts).removeprefix(".")
+    key = "".join(parts).removeprefix(".")[:200]
     place = "--set" if any(key.startswith(c) or c.startswith(key) for c in changed) else name
     if problem["type"] == "extra_forbidden":
         known = _keys(kind, problem["loc"][:-1])
-        close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known, 1)
+        word = str(problem["loc"][-1]).lower()
+        inner = [f"{x}.{word}" for x in known if word in _keys(kind, [*problem["loc"][:-1], x])]
+        close = inner or difflib.get_close_matches(word, known, 1)
         hint = f"Did you mean {close[0]}?" if close else f"The keys there are {', '.join(known)}."
         return f"{place}: unknown key {key}. {hint}"
     if problem["type"] == "missing":
@@ -156,4 +159,4 @@ def _keys(table: Any, location: Sequence[str | int]) -> list[str]:
             while get_args(annotation):
                 annotation = get_args(annotation)[0]
             table = annotation
-    return list(table.model_fields)
+    return list(getattr(table, "model_fields", ()))

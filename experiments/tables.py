@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from analysis.sweep import CURVE_COLUMNS
 from experiments import isoflop
 from experiments.folders import FORMAT
 from experiments.sheets import write_csv
@@ -23,7 +24,6 @@ RUN_COLUMNS = (
     *("kernels", "layout", "micro_batch", "remat", "tokens_per_second", "mfu"),
     *("tuned", "edge"),
 )
-CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "branch")
 CURVE_ROWS = 500  # At most, for each trunk or cooldown.
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.train.logs import Record
+from lab.train.unit import Unit
 
 SCALARS = ("loss", "learning_rate", "grad_norm", "tokens_per_second")
 
@@ -16,23 +17,24 @@ class Events:
     def __init__(self) -> None:
         self._writers: dict[Path, tuple[Path, Any]] = {}
 
-    def write(self, folder: Path, record: Record) -> None:
+    def write(self, unit: Unit, record: Record) -> None:
         # Not before there is a record: tensorboardX imports PyTorch wherever that is installed.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.proto.summary_pb2 import Summary
 
-        last, writer = self._writers.get(folder.parent, (None, None))
+        folder = unit.log_folder(record["branch"])
+        last, writer = self._writers.get(unit.folder, (None, None))
         if writer is None or last != folder:
-            self.close(folder.parent)
+            self.close(unit)
             # The synchronous writer: SummaryWriter's thread would hide a full disk.
             writer = EventsWriter(str(folder.absolute() / "events"), f".{uuid.uuid4().hex[:8]}")
-            self._writers[folder.parent] = folder, writer
+            self._writers[unit.folder] = folder, writer
         values = [Summary.Value(tag=k, simple_value=v) for k, v in record.items() if k in SCALARS]
         summary = Summary(value=values)
         writer.write_event(Event(wall_time=time.time(), step=record["step"], summary=summary))
         writer.flush()
 
-    def close(self, logs: Path) -> None:
-        if logs in self._writers:
-            self._writers.pop(logs)[1].close()
+    def close(self, unit: Unit) -> None:
+        if unit.folder in self._writers:
+            self._writers.pop(unit.folder)[1].close()

@@ -10,11 +10,15 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from etils import epath
 
+from lab.errors import InputError
+
+RECORD_FORMAT = 1
 CHECKSUMS = "checksums.json"
 DIGEST_THREADS = 16
 
@@ -37,6 +41,16 @@ def file_digest(path: AnyPath) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@contextmanager
+def named(place: AnyPath) -> Iterator[None]:
+    """Give an error of the system this place. A write to a full disk comes without one."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(place)
+        raise
+
+
 def write_whole(path: Path, content: str | bytes) -> None:
     """Replace a file in one step, and leave it alone if it already has this content."""
     data = content.encode() if isinstance(content, str) else content
@@ -45,7 +59,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        with partial.open("wb") as file:
+        with named(path), partial.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -58,9 +72,14 @@ def is_url(path: AnyPath | str) -> bool:
     return "://" in str(path)
 
 
+def typed(name: AnyPath | str) -> Path:
+    """A path as a user types it. A ~ that is nobody's home stays, where pathlib would raise."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def absolute(path: AnyPath | str) -> epath.Path:
     """A path as Orbax takes it."""
-    return epath.Path(path if is_url(path) else Path(path).expanduser().absolute())
+    return epath.Path(path if is_url(path) else typed(path).absolute())
 
 
 def free_bytes(folder: AnyPath) -> float:
@@ -76,7 +95,7 @@ def check_room(folder: AnyPath, size: int) -> None:
     if free_bytes(folder) < size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
     if not is_url(folder):
-        with tempfile.TemporaryFile(dir=folder) as file:
+        with named(folder), tempfile.TemporaryFile(dir=folder) as file:
             file.truncate(size)
 
 
@@ -90,6 +109,26 @@ def read_json(path: AnyPath) -> Any:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+
+
+def write_record(path: Path, value: Any) -> None:
+    """Store finished work with a checksum, since a changed digit would still be JSON."""
+    write_json(path, {"format": RECORD_FORMAT, "checksum": digest(value), "value": value})
+
+
+def read_record(path: Path) -> Any:
+    """The stored value, or None if it is missing or damaged, so that it is made again."""
+    stored = read_json(path)
+    if not isinstance(stored, dict) or stored.get("checksum") != digest(stored.get("value")):
+        return None
+    return stored["value"]
+
+
+def refuse_later(stored: Any, known: int, place: AnyPath) -> None:
+    """Refuse what says that its format is after the `known` one."""
+    found = stored.get("format") if isinstance(stored, dict) else None
+    if isinstance(found, int) and found > known:
+        raise InputError(f"{place}: written by a later scalelab. Upgrade to open it.")
 
 
 def seal(folder: AnyPath) -> None:
@@ -110,8 +149,8 @@ def intact(folder: AnyPath) -> bool:
     checksums = read_json(folder / CHECKSUMS)
     try:
         return isinstance(checksums, dict) and _digests(folder, list(checksums)) == checksums
-    except FileNotFoundError:
-        return False
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return False  # The list of names can be what is damaged.
 
 
 def discard(folder: AnyPath) -> None:

@@ -19,7 +19,7 @@ _files: dict[str, dict[str, Any]] = {}  # What each has defined, by its hash.
 
 def run(file: Path | str) -> str:
     """Run a file, once for each content, and return its hash."""
-    if not (path := Path(file).expanduser()).is_file():
+    if not (path := files.typed(file)).is_file():
         raise InputError(f"{file}: no such file.")
     if (digest := files.file_digest(path)[:16]) not in _files:
         with blamed(str(file)):

@@ -47,7 +47,7 @@ def fit(
     out: ReportFolder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a scaling law to a table of runs, with intervals, the best split and a backtest."""
+    """Fit a scaling law to a table of runs, with intervals."""
     import analysis
     from analysis.cells import number
     from experiments.answers import describe_study
@@ -89,7 +89,7 @@ def forecast(
     drop_highest: DropHighest = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Forecast loss with a 90% interval: of one run, of planned runs, or of a budget's best run."""
+    """Forecast the loss of a run, or the best run for a budget."""
     import analysis
     from analysis.study import records
     from experiments.answers import describe_forecast
@@ -124,7 +124,7 @@ def compare(
     out: ReportFolder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what each variant is worth in compute, with a 90% interval, and whether that lasts."""
+    """Say what each variant is worth in compute."""
     import analysis
     from experiments.console import stderr, stdout
 

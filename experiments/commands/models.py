@@ -66,7 +66,7 @@ def export(
     model: ModelArgument,
     out: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
 ) -> None:
-    """Write a model and its tokenizer as a folder that transformers loads."""
+    """Write a model as a folder that transformers loads."""
     with clear_errors():
         from experiments.checkpoints import best_of
         from lab import infer
@@ -100,7 +100,7 @@ def finetune(
     seed: Annotated[int, typer.Option(metavar="S", help="Of the order of the items.")] = 0,
     code: Code = None,
 ) -> None:
-    """Train a model further on answers or preferences, into a new checkpoint."""
+    """Train a model further, on answers or preferences."""
     with clear_errors():
         from experiments.checkpoints import best_of
         from experiments.console import columns, stdout

@@ -50,7 +50,7 @@ def fewshot(
     code: Code = None,
     seed: Annotated[int, typer.Option(metavar="S", help="Another draws other examples.")] = 0,
 ) -> None:
-    """Score models on tasks with examples in the prompt, and compare their gains.
+    """Score models on tasks, with examples in the prompt.
 
     Run the same command again to go on after an interruption.
     """
@@ -84,7 +84,7 @@ def emergence(
     settings: Settings = None,
     out: Out = None,
 ) -> None:
-    """Ask whether the gain from examples grows with size: of a ladder, or of a table of scores."""
+    """Ask whether the gain from examples grows with size."""
     with clear_errors():
         path = Path(source)
         out = out or Path("runs", f"emergence-{path.stem}")

@@ -1,6 +1,7 @@
 """The commands that take a spec of a text sweep."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -61,7 +62,7 @@ def sweep(
         function = _load_function(callback) if callback else None
 
         from experiments.plan import make_plan, refuse_a_full_disk
-        from experiments.summary import describe_plan, describe_sweep
+        from experiments.plan_summary import describe_plan
         from lab.train import hosts, machine
 
         if other_machine:
@@ -72,6 +73,7 @@ def sweep(
         hosts.meet()  # The first exchange times out unless all come to it together.
         plan = make_plan(loaded, out)
         if not dry_run:
+            from experiments.answers import describe_sweep
             from experiments.sweep import run_sweep
 
             if finished := run_sweep(plan, function):
@@ -86,7 +88,7 @@ def sweep(
 def prepare(
     spec: SpecArgument = "quickstart", data: DataOption = None, settings: Settings = None
 ) -> None:
-    """Tokenize the text of a sweep ahead of time, on every core and with no accelerator."""
+    """Tokenize a sweep's text ahead of time, with no accelerator."""
     from experiments.console import stdout
     from experiments.spec import default_folder, load_spec
     from experiments.text import describe_corpus, request_for
@@ -97,6 +99,21 @@ def prepare(
         loaded, out = load_spec(spec, data, settings or []), default_folder(spec, data)
         for table in {repr(x.spec.data): x.spec.data for x in trials_of(loaded)}.values():
             stdout.print(describe_corpus(table, corpus.prepare(request_for(loaded, table, out))))
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="SWEEP", help="The folder of a sweep.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the report there instead.")
+    ] = None,
+) -> None:
+    """Draw a sweep's report again, from its tables alone."""
+    from experiments.answers import describe_sweep
+    from experiments.console import stdout
+    from experiments.results import write_sweep
+
+    with clear_errors():
+        stdout.print(describe_sweep(write_sweep(folder, out), out or folder))
 
 
 def _load_function(name: str) -> Callable[..., Any]:

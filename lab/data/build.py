@@ -64,8 +64,8 @@ def build(request: Request, folder: Path) -> None:
     def unseen(sample: list[Piece]) -> list[str]:
         return [piece.text for group in groups(sample, GROUP_CHARS) for piece in scrub(group)]
 
-    lessons = [text for sample in samples for text in unseen(sample)]
-    tokenizer = request.tokenizer or SentencePiece.train(lessons, request.vocab_size)
+    lessons = (text for sample in samples for text in unseen(sample))
+    tokenizer = request.tokenizer or SentencePiece.train(list(lessons), request.vocab_size)
     samples = _draw(replace(request, tuning=False))[0] if request.home else samples
     files.write_whole(folder / tokenizer.FILE, tokenizer.content)
     dtype = "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"

@@ -55,7 +55,7 @@ def prepare(request: Request) -> Corpus:
     """Open a corpus, building it first unless the cache has it intact."""
     folder = files.cache_folder() / "tokens" / _key(request)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with files.named(folder), FileLock(folder.with_suffix(".lock")):
         if not files.intact(folder):
             if files.is_sealed(folder):  # It is damaged. Otherwise its build can go on.
                 files.discard(folder)

@@ -46,7 +46,7 @@ class Writer:
     def write(self, path: Path, pieces: Iterable[Piece], limit: float = math.inf) -> Written:
         """Store an end token and then up to `limit` tokens, with one after every document."""
         mark, size = path.with_suffix(".json"), np.dtype(self.dtype).itemsize
-        done, spoke = Written(**files.read_json(mark) or {}), time.monotonic()
+        done, spoke = Written(**files.read_record(mark) or {}), time.monotonic()
         with path.open("ab") as file:
             if not done.groups or file.tell() < size * (1 + done.tokens):
                 done = Written()
@@ -73,11 +73,11 @@ class Writer:
                 if done.groups % GROUPS_BETWEEN_MARKS == 0:
                     file.flush()
                     os.fsync(file.fileno())
-                    files.write_json(mark, asdict(done))
+                    files.write_record(mark, asdict(done))
                 if time.monotonic() - spoke > QUIET_SECONDS:
                     log.info("%s tokens so far.", f"{done.tokens:,}")
                     spoke = time.monotonic()
-        files.write_json(mark, asdict(done))
+        files.write_record(mark, asdict(done))
         return done
 
     def _in_parallel(

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lab import files
 from lab.data.formats import choose_field
 from lab.data.pieces import Piece, Shard, cut
 from lab.errors import InputError
@@ -57,7 +57,7 @@ def shards(name: str, field: str) -> list[Shard]:
 def _builder(name: str) -> Any:
     import tensorflow_datasets as tfds
 
-    if (folder := Path(name).expanduser()).joinpath("dataset_info.json").is_file():
+    if (folder := files.typed(name)).joinpath("dataset_info.json").is_file():
         return tfds.builder_from_directory(folder)
     # What is on disk opens without a word to the network.
     with suppress(tfds.core.DatasetNotFoundError):

@@ -4,13 +4,13 @@ import io
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 import sentencepiece
 import tokenizers
 from numpy.typing import NDArray
 
+from lab import files
 from lab.errors import InputError
 from lab.files import AnyPath
 
@@ -140,7 +140,7 @@ def stored_in(folder: AnyPath) -> Tokenizer | None:
 
 def load(name: str) -> Tokenizer:
     """A tokenizer's file, a folder that has one, or the name of a model on the Hugging Face Hub."""
-    path = Path(name).expanduser()
+    path = files.typed(name)
     like_a_path = path.suffix.lower() in (".model", ".json") or name.startswith((".", "/", "~"))
     if like_a_path and not path.exists():
         raise InputError(f"data.tokenizer: {name}: no such file or folder.")

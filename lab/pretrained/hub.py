@@ -14,8 +14,10 @@ OWNERS = {"pythia-": "EleutherAI", "gpt-neo": "EleutherAI", "SmolLM": "HuggingFa
 
 def find(model: str, file: str) -> Path | None:
     """None if the model has no such file."""
-    if (folder := Path(model).expanduser()).is_dir():
+    if (folder := files.typed(model)).is_dir():
         return folder / file if (folder / file).is_file() else None
+    if folder.parts[:1] == ("runs",):  # Where commands write. Its names are not for the Hub.
+        raise InputError(f"{model}: no such folder.")
     owner = next((f"{OWNERS[start]}/" for start in OWNERS if model.startswith(start)), "")
     try:
         if isinstance(kept := huggingface_hub.try_to_load_from_cache(owner + model, file), str):

@@ -69,8 +69,7 @@ class Writer:
         if hosts.leads():
             files.discard(folder)
             folder.mkdir(parents=True)
-            # Orbax meets a full disk with pages of tracebacks from its threads, so look first.
-            files.check_room(folder, METADATA_BYTES + sum(x.nbytes for x in jax.tree.leaves(tree)))
+            check_room_for(tree, folder)
             for name, content in beside.items():
                 (folder / name).write_bytes(content)
         options = ocp.AsyncOptions(TIMEOUT_SECONDS, create_directories_asynchronously=False)
@@ -146,6 +145,11 @@ class Saves:
         return sorted(int(path.name) for path in paths if path.name.isdecimal())
 
 
+def check_room_for(tree: PyTree, folder: files.AnyPath) -> None:
+    """Orbax meets a full disk with pages of tracebacks from its threads, so look first."""
+    files.check_room(folder, METADATA_BYTES + sum(x.nbytes for x in jax.tree.leaves(tree)))
+
+
 def save_model(writer: Writer, folder: epath.Path, model: Model) -> None:
     config = _stamped(asdict(model.config))
     words = model.tokenizer
@@ -161,7 +165,7 @@ def read_model(folder: Path | str, mesh: Mesh | None = None) -> Model:
     """A point's weights on this host's devices, whatever devices trained them."""
     path = files.absolute(folder)
     if not files.intact(path) or not (stored := tokenizer.stored_in(path)):
-        raise InputError(f"{folder}: not a checkpoint, or a damaged one.")
+        raise _unreadable(folder)
     if marks := files.read_json(path / "marks.json"):  # It was fine-tuned from a published model.
         if isinstance(stored, tokenizer.HuggingFace):
             stored = tokenizer.Published(stored.content, marks["ends"])
@@ -174,7 +178,14 @@ def read_config(folder: Path | str) -> ModelConfig:
     try:
         return ModelConfig.from_dict(_read_stamped(files.absolute(folder) / "config.json"))
     except (AttributeError, KeyError, TypeError):
-        raise InputError(f"{folder}: not a checkpoint, or a damaged one.") from None
+        raise _unreadable(folder) from None
+
+
+def _unreadable(folder: Path | str) -> InputError:
+    return InputError(
+        f"{folder}: not a checkpoint, or a damaged one. A sweep trains a point again if you delete "
+        "its folder under points/."
+    )
 
 
 def _stamped(values: Mapping[str, Any]) -> bytes:
@@ -182,10 +193,8 @@ def _stamped(values: Mapping[str, Any]) -> bytes:
 
 
 def _read_stamped(path: epath.Path) -> dict[str, Any]:
-    values = files.read_json(path)
-    if values.pop("format") > FORMAT:
-        raise InputError(f"{path}: written by a later scalelab. Upgrade to open it.")
-    return dict(values)
+    files.refuse_later(values := files.read_json(path), FORMAT, path)
+    return {key: value for key, value in values.items() if key != "format"}
 
 
 @contextmanager

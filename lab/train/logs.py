@@ -30,8 +30,9 @@ def read(folder: Path) -> list[Record]:
     records = []
     with suppress(FileNotFoundError):
         for line in (folder / "log.jsonl").read_bytes().splitlines():
-            with suppress(ValueError):  # A line that a kill or a full disk cut short.
-                records.append(json.loads(line))
+            with suppress(ValueError, TypeError):  # A line that was cut short, or is damaged.
+                if set(record := json.loads(line)) == Record.__required_keys__:
+                    records.append(record)
     return records
 
 

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, use_abstract_mesh
 from jaxtyping import Array, Float, PyTree
 
 from lab.data.batches import Batch
-from lab.model.sharding import BATCH_AXES, spread
+from lab.model.sharding import BATCH_AXES, spread, ways
 from lab.train.mesh import shard_like
 
 # From params, inputs, targets and weights to the weighted sum of the targets' losses.
@@ -150,7 +150,6 @@ class Trainer:
         self, function: Callable[..., PyTree], params: PyTree, batch: Batch, shardings: PyTree
     ) -> PyTree:
         """Add up `function` over micro-batches, into sums with these shardings."""
-        ways = self.mesh.size // self.mesh.shape["tensor"]
         if self.mesh.size == self.mesh.shape["data"]:
             # Weights are whole, so each device works alone. Left to the compiler, devices would
             # exchange gradients after every micro-batch.
@@ -165,7 +164,7 @@ class Trainer:
 
         def micro_batches(x: Array) -> Array:
             """Each has some rows from every device, so that no row moves."""
-            x = x.reshape(ways, -1, self.micro_batch, x.shape[-1]).swapaxes(0, 1)
+            x = x.reshape(ways("batch"), -1, self.micro_batch, x.shape[-1]).swapaxes(0, 1)
             return spread(x.reshape(len(x), -1, x.shape[-1]), "micro", "batch")
 
         def sharded(*inputs: PyTree) -> PyTree:

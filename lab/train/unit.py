@@ -24,7 +24,7 @@ from lab.errors import InputError
 from lab.model.config import ModelConfig
 from lab.model.kernels import Precision
 from lab.train import costs
-from lab.train.checkpoint import FORMAT, Saves
+from lab.train.checkpoint import Saves
 from lab.train.machine import Machine
 from lab.train.placement import Placement
 from lab.train.recipe import Recipe
@@ -126,12 +126,11 @@ class Unit:
         return self.folder / "logs" / branch
 
     def result(self, steps: int) -> Result | None:
-        stored = files.read_json(self.point_folder(steps) / "result.json")
-        return Result(**stored["result"]) if stored else None
+        stored = files.read_record(self.point_folder(steps) / "result.json")
+        return Result(**stored) if stored else None
 
     def finish(self, steps: int, result: Result) -> None:
-        stored = {"format": FORMAT, "result": asdict(result)}
-        files.write_json(self.point_folder(steps) / "result.json", stored)
+        files.write_record(self.point_folder(steps) / "result.json", asdict(result))
         files.discard(self.cooldown(steps).folder)
         if not self.pending():
             self.trunk.keep(*self.trunk.steps()[-1:])

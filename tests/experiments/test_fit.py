@@ -2,13 +2,16 @@
 
 import json
 import os
+from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import analysis
 from analysis.counts import format_count
 from experiments.results import write_report
+from experiments.score_files import SCORE_COLUMNS
 from tests.support import TRUTH, grid_of_runs, runs_at
 
 SIZES = np.geomspace(3e7, 3e9, 7)[:, None]
@@ -73,8 +76,8 @@ def test_results_go_to_standard_output_and_notes_to_standard_error(scalelab, tmp
         ("fit", ["--column", "loss=ppl"], 'no column is called "ppl"'),
         ("fit", ["--fix", "F=1"], "Fix some, but not all, of E"),
         ("fit", ["--out", "."], "has its own report.html"),
-        ("forecast", [], "Ask with params and tokens"),
-        ("forecast", ["--params", "1B", "--flops", "1e20"], "Ask with params and tokens"),
+        ("forecast", [], "Ask with --params and --tokens"),
+        ("forecast", ["--params", "1B", "--flops", "1e20"], "Ask with --params and --tokens"),
         ("forecast", ["--flops", "lots"], "--flops lots: give a count"),
         ("forecast", ["--runs", "missing.csv"], "missing.csv: no such file"),
     ],
@@ -103,3 +106,25 @@ def test_the_slider_shows_what_the_command_would_forecast(table, tmp_path, open_
             page.locator("#loss_range").inner_text() == f"{best['low']:.3f} to {best['high']:.3f}"
         )
     assert shown[0] < shown[2] < shown[1]
+
+
+@pytest.mark.external
+def test_odd_names_stay_text_in_every_report(scalelab, tmp_path, open_page):
+    names = ["<script>throw 1</script>", "$x^$", "=1+1"]
+    runs = grid_of_runs(noise=0.002)
+    variants = [runs.assign(variant=x, loss=runs["loss"] - 0.02 * n) for n, x in enumerate(names)]
+    scores = [
+        (family, family, 10**size, task, shots, "acc", (size + shots) / 20)
+        for family, size, task, shots in product(names[:2], (6, 7, 8), names, (0, 5))
+    ]
+    tables = {
+        "fit": runs.assign(name=(names * 7)[:20]),
+        "compare": pd.concat(variants),
+        "emergence": pd.DataFrame(scores, columns=SCORE_COLUMNS[:7]),
+    }
+    for command, table in tables.items():
+        table.to_csv(path := tmp_path / "<img src=x> $é^$.csv", index=False)
+        out = tmp_path / f"{command} à part"
+        assert scalelab(command, path, "--out", out).exit_code == 0
+        text = open_page(out / "report.html").inner_text("body")
+        assert all(name in text for name in ([path.name] if command == "fit" else names))

@@ -1,8 +1,10 @@
 """Sweeps in processes of their own, which are killed, starved of disk, or run side by side."""
 
 import json
+import random
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -130,3 +132,23 @@ def test_an_edit_to_the_model_counts_and_a_comment_does_not(start, spec, unbroke
 
     assert plan_after("\nclass Block", "\n# A remark.\nclass Block").count("done") == 2
     assert plan_after("nn.relu", "nn.gelu").count("done") == 0
+
+
+def test_kills_at_random_moments_change_no_loss(start, spec, tmp_path):
+    """Each comes soon after the process has written something, so that it lands in real work."""
+    chance, out = random.Random(0), tmp_path / "killed"
+    words = ["sweep", spec, "--set=train.save_every=0", "--set=ladder.tokens=[40e3, 80e3, 160e3]"]
+
+    def logged():
+        return sum(path.stat().st_size for path in out.glob("units/*/logs/*/log.jsonl"))
+
+    for _ in range(5):
+        before, process = logged(), start(*words, "--out", out)
+        while process.poll() is None and logged() <= before:
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.3))
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    finish(start(*words, "--out", out))
+    finish(start(*words, "--set=train.save_every=60", "--out", tmp_path / "whole"))
+    assert losses(out) == losses(tmp_path / "whole")

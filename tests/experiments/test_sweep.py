@@ -10,6 +10,7 @@ import pytest
 
 from analysis import report
 from analysis.table import read_table
+from experiments.checkpoints import points_of
 from experiments.plan import make_plan
 from experiments.spec import load_spec
 from experiments.sweep import run_sweep
@@ -113,6 +114,8 @@ def test_other_settings_or_text_train_afresh_and_delete_nothing(spec, out, tmp_p
     for runs, _ in (sweep(spec, out, "train.seed=1"), sweep(spec, out, data=str(other))):
         assert len(runs) == 2
         assert not set(runs["loss"]) & set(first["loss"])
+    kept = {len(points := points_of(str(path))): points for path in out.glob("earlier/*")}
+    assert load_model(kept[12][-1]["checkpoint"]).config.width == 32
     again, records = sweep(spec, out)
     assert (list(again["loss"]), records) == (list(first["loss"]), [])
 
