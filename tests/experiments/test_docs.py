@@ -65,7 +65,7 @@ def folder(tmp_path_factory, corpus):
 
 @pytest.fixture
 def small(monkeypatch, scalelab, folder):
-    """Every spec shrinks as it is loaded, and fine-tuning takes one epoch."""
+    """Every spec shrinks as it is loaded, and fine-tuning beside a prompt takes one epoch."""
     load = specs._load
 
     def shrunk(kind, home, name, data, settings):
@@ -117,7 +117,8 @@ def test_the_manual_names_the_options_that_there_are_and_no_other():
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
-            assert (target := page.parent / name if name else page).exists(), (page.name, name)
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [x.lower().replace(" ", "-") for x in headings], (
