@@ -162,9 +162,9 @@ def _backtest(figure: Figure, study: Study) -> str:
     # Runs of one budget would hide each other, so they stand in order instead.
     test = test.sort_values(["flops", "params"])
     places = np.arange(1, len(test) + 1)
-    band = test["low"] / test["loss"] - 1, test["high"] / test["loss"] - 1
-    label = "90% interval"
-    right.bar(places, band[1] - band[0], 1, band[0], color=ACCENT, alpha=0.2, lw=0, label=label)
+    low, high = (test[end].to_numpy() / test["loss"].to_numpy() - 1 for end in ("low", "high"))
+    edges, label = np.arange(len(test) + 1) + 0.5, "90% interval"
+    right.stairs(high, edges, baseline=low, fill=True, color=ACCENT, alpha=0.2, lw=0, label=label)
     right.axhline(0, color=ACCENT, linewidth=0.8)
     errors, size = test["measured"] / test["loss"] - 1, dot_size(len(test))
     right.plot(places, errors, color=INK, ms=size, label="Measured", **HELD_OUT)
