@@ -15,7 +15,10 @@ VARIANT = re.compile(
     r"variant|setup|setting|corpus|dataset|data|recipe|method|optimi[sz]er|arch(itecture)?|family"
     r"|tokenizer|experiment|condition|schedule|model(type|family)"
 )
-REPLICATE = re.compile(r".*(seed|id|index|date|time)|rep(licate|eat)?|trial|copy|run")
+# Columns that tell runs apart, but not their recipes. The last four say how a point of ours ran.
+REPLICATE = re.compile(
+    r".*(seed|id|index|date|time)|rep(licate|eat)?|trial|copy|run|kernels|layout|microbatch|remat"
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -133,3 +133,9 @@ def test_a_spreadsheet_s_total_row_is_left_out_with_a_note(read):
     table = read(named.to_csv(index=False) + "1e10,1e11,6e21,60.1,Total\n")
     assert len(table.runs) == 20
     assert table.notes == ["Left out as a total or an average: row 22."]
+
+
+def test_seeds_that_ran_on_other_devices_are_no_variants():
+    runs = pd.concat([RUNS.assign(seed=0, layout="1×1×1"), RUNS.assign(seed=1, layout="2×1×1")])
+    table = read_table(runs)
+    assert (len(table.runs), table.notes) == (40, [])
