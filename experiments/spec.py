@@ -140,7 +140,7 @@ def _explain(kind: type[Table], problem: ErrorDetails, name: str, changed: Seque
         known = _keys(kind, problem["loc"][:-1])
         word = str(problem["loc"][-1]).lower()
         inner = [f"{x}.{word}" for x in known if word in _keys(kind, [*problem["loc"][:-1], x])]
-        close = inner or difflib.get_close_matches(word, known, 1)
+        close = difflib.get_close_matches(word, known, 1) or inner
         hint = f"Did you mean {close[0]}?" if close else f"The keys there are {', '.join(known)}."
         return f"{place}: unknown key {key}. {hint}"
     if problem["type"] == "missing":

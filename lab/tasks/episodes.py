@@ -51,7 +51,7 @@ class Episodes:
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
 
         def part(task: str, count: int, stream: int) -> Part:
-            tokens = np.append(self._draw(task, count, stream), len(names) - 1)
+            tokens = np.append(self._draw(task, count, stream), np.uint16(len(names) - 1))
             return Part(task, 1 / len(self.tasks), tokens.astype(np.uint16))
 
         train = tuple(part(task, self.train, TRAIN) for task in self.tasks)

@@ -77,6 +77,7 @@ def test_a_minimum_at_an_edge_names_a_rung_that_can_be_added(spec, tmp_path):
     assert advice(sizes[2])[0] == []
 
 
+TOKENS = {"books": 40e6}  # Of the 100 MB that it asks for.
 MACHINES = {"gpu": "h100", "node": "8xh100", "tpu": "32xv5e", "gpt3": "1024xv5p"}
 
 
@@ -89,7 +90,7 @@ def test_each_built_in_spec_fits_its_machine_and_its_text(name, tmp_path):
     for draft in ladder + held_out:
         refuse_few_steps(draft)
         assert place(draft.config, draft.recipe.batch_size, "bfloat16", there).memory < there.memory
-        assert max(draft.tokens) <= (spec.data.max_tokens or 16e6)
+        assert max(draft.tokens) <= (spec.data.max_tokens or TOKENS.get(name, 16e6))
     (tmp_path / "spec.toml").write_text(to_toml(spec))
     assert load_spec(tmp_path / "spec.toml") == spec
 

@@ -34,6 +34,7 @@ def test_a_spec_that_is_written_out_reads_back_the_same(tmp_path):
     [
         ("[train]\nbatchsize = 4", "unknown key train.batchsize. Did you mean batch_size?"),
         ("[Data]\ncontext = 4", "unknown key Data. Did you mean data?"),
+        ("tokens = 4", "Did you mean ladder.tokens?"),
         ("ladder.rungs = [{ depth = 8 }]", "ladder.rungs[0]: give a width or params"),
         ("ladder.rungs = [{ width = 9, depth = 1 }]", "ladder.rungs[0].width is 9"),
         ("ladder = { tokens = 1e6, flops = 1e12 }", "give only one of tokens and flops"),
