@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -62,7 +62,10 @@ TOY = Sizes(ModelConfig(512, 32, 64, 2, 2), 16, 16, [(4, 1), (32, 1)], steps=40,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rehearse", action="store_true")
-    rehearse = parser.parse_args().rehearse
+    run(parser.parse_args().rehearse)
+
+
+def run(rehearse: bool) -> NoReturn:
     machine.configure()
     here = machine.detect()
     if here.platform == "cpu" and not rehearse:

@@ -4,14 +4,16 @@
 
 It runs on the CPU or GPU that it finds. `loss` needs the books, and so does `ladder` on a GPU. The
 two sides take turns, and a ratio is the median of the rounds, with their range. Run nothing else.
+On a TPU, which this peer does not use, it runs `benchmarks.gpu`, whose peer is plain Flax.
 """
 
 import argparse
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import speed_of_runs, speed_of_step
+from benchmarks import gpu, speed_of_runs, speed_of_step
 
 PARTS = ("step", "ladder", "loss")
 
@@ -30,6 +32,8 @@ def main() -> None:
         "--books", type=Path, default=Path(os.getenv("SCALELAB_REFERENCE", ""), "books")
     )
     options = parser.parse_args()
+    if find_spec("libtpu"):
+        gpu.run(rehearse=False)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # A GPU holds both sides.
     for part in options.parts or PARTS:
         for row in rows(part, options.rounds, options.books):
