@@ -104,13 +104,7 @@ def _records(
 ) -> Iterator[tuple[Task, str, list[Record]]]:
     """For each task and number of shots, with the name that they get in the tables."""
     model = cache(lambda: load_model(entrant.source))
-    common = [
-        fingerprint(entrant.source),
-        code_digest(SOURCES),
-        trial.seed,
-        trial.run,
-        trial.finetune,
-    ]
+    common = [fingerprint(entrant.source), _scoring_code(), trial.seed, trial.run, trial.finetune]
     ways = {"": judge, FINETUNED: _finetuned} if trial.finetune else {"": judge}
     for task in trial.tasks:
         folder, count = root / files.digest([*common, asdict(task)]), len(task.items[: trial.limit])
@@ -136,6 +130,11 @@ def _records(
             )
             yield task, task.name + ending, records
     model.cache_clear()
+
+
+@cache
+def _scoring_code() -> str:
+    return code_digest(SOURCES)
 
 
 def _finetuned(model: Model, task: Task, examples: Mapping[int, list[Item]]) -> list[Record]:

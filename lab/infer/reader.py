@@ -20,6 +20,7 @@ from lab.model.config import ModelConfig
 from lab.model.own_parts import check_cached
 from lab.model.trained import Model
 from lab.model.transformer import Transformer
+from lab.train.placement import named_shapes
 
 LEAST_SLOTS, LEAST_SLOTS_IN_ALL = 128, 1024  # Of a lane, and of all lanes. Fewer save little.
 CACHE_BYTES = 2e9
@@ -132,7 +133,7 @@ def _programs(config: ModelConfig, lanes: int, slots: int, rolling: bool) -> _Pr
         chunk = Chunk.at(inputs[1], slots, rolling)
         return model.apply(variables, inputs[0], chunk, mutable="cache")
 
-    params = {"params": nn.unbox(jax.eval_shape(model.new_params, jax.random.key(0)))}
+    params = {"params": nn.unbox(named_shapes(config))}
     empty = jax.eval_shape(apply, params, np.zeros((2, lanes, 1), np.int32))[1]
     structure = jax.tree.structure(empty | params)
 

@@ -18,7 +18,7 @@ from lab.model.kernels import Kernels, Precision
 from lab.model.transformer import Transformer
 from lab.train import hosts
 from lab.train.machine import Machine
-from lab.train.placement import Placement, ways_to_run
+from lab.train.placement import Placement, named_shapes, ways_to_run
 from lab.train.recipe import Recipe
 from lab.train.step import Trainer
 from lab.train.unit import Unit
@@ -76,7 +76,7 @@ def check_own_code(config: ModelConfig, recipe: Recipe) -> None:
     if config.family.own_parts:
         own_parts.check_causal(config)
     if own.is_own(recipe.method):
-        params = nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
+        params = nn.unbox(named_shapes(config))
         with own.blamed(recipe.method):
             optimizer = recipe.optimizer(config.width, Kernels())
             jax.eval_shape(lambda x: optimizer.update(x, optimizer.init(x), x), params)

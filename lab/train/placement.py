@@ -5,6 +5,7 @@ That is what makes a fork or a resumed run exact to the bit.
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -98,8 +99,13 @@ def abstract_weights(config: ModelConfig, mesh: Mesh | None) -> PyTree:
             )
         count = len(devices) if size > room else 1
         mesh = Layout(fsdp=count).mesh(devices[:count])
-    named = jax.eval_shape(Transformer(config).new_params, jax.random.key(0))
-    return shard_like(nn.unbox(named), named, mesh)
+    return shard_like(nn.unbox(named := named_shapes(config)), named, mesh)
+
+
+@cache
+def named_shapes(config: ModelConfig) -> PyTree:
+    """Of a model's weights, with the names of their axes. Each new config takes a trace."""
+    return jax.eval_shape(Transformer(config).new_params, jax.random.key(0))
 
 
 def _layouts(config: ModelConfig, batch_size: int, machine: Machine) -> Iterator[Layout]:
