@@ -10,10 +10,8 @@ from typing import Any
 import jax
 from filelock import BaseFileLock, FileLock, Timeout
 
-from lab.cores import count_cores
 from lab.errors import InputError
 from lab.train import hosts
-from lab.train.compiling import Compiled, compile_step
 from lab.train.trunk import Observer, Run
 from lab.train.unit import Unit
 
@@ -43,13 +41,11 @@ def _lead(units: Sequence[Unit], observer: Observer, save_every: float) -> None:
     running: dict[Future[None], list[Any]] = {}
     stop = threading.Event()
     waited = False
-    ready = _compile_together([unit for unit in queue if unit.pending()])
 
     def work(unit: Unit, devices: list[Any], lock: BaseFileLock) -> None:
         try:
             hosts.from_leader(lambda: unit.folder.name)
-            compiled = ready.get(_program(unit)) or compile_step(unit, devices)
-            Run(unit, compiled, observer, stop, save_every).train()
+            Run(unit, devices, observer, stop, save_every).train()
         finally:
             lock.release()
 
@@ -75,25 +71,6 @@ def _lead(units: Sequence[Unit], observer: Observer, save_every: float) -> None:
             stop.set()
 
 
-def _compile_together(units: Sequence[Unit]) -> dict[object, Compiled]:
-    """The steps of units that take every accelerator in turn, compiled on the host's idle cores.
-
-    All finish before any trains, since the compiler times its candidates on the chip.
-    """
-    if jax.default_backend() == "cpu" or jax.process_count() > 1:
-        return {}
-    devices = jax.devices()
-    whole = {_program(unit): unit for unit in units if unit.placement.layout.size == len(devices)}
-    with ThreadPoolExecutor(count_cores()) as threads:
-        steps = threads.map(lambda unit: compile_step(unit, devices), whole.values())
-        return dict(zip(whole, steps, strict=True))
-
-
-def _program(unit: Unit) -> object:
-    """What decides a unit's step. Seeds and budgets share one."""
-    return unit.config, unit.recipe, unit.precision, unit.placement
-
-
 def _follow(units: Sequence[Unit], save_every: float) -> None:
     """Train each unit that the leader names, on all the devices, until it names none."""
     by_name, stop = {unit.folder.name: unit for unit in units}, threading.Event()
@@ -102,8 +79,7 @@ def _follow(units: Sequence[Unit], save_every: float) -> None:
         while name := hosts.from_leader(lambda: None):
             if name not in by_name:
                 raise InputError("This host has other text, settings or code than the first.")
-            unit = by_name[name]
-            Run(unit, compile_step(unit, jax.devices()), Observer(), stop, save_every).train()
+            Run(by_name[name], jax.devices(), Observer(), stop, save_every).train()
 
     # In a thread, so that a signal finds this one free to ask for a stop.
     with ThreadPoolExecutor(1) as thread:

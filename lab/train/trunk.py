@@ -7,6 +7,8 @@ a run with a new budget all take the same path.
 import math
 import threading
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from lab.errors import StoppedError
 from lab.model.trained import Model
 from lab.train import hosts, machine
 from lab.train.checkpoint import FORMAT, Position, Saves, Writer, save_model
-from lab.train.compiling import Compiled
+from lab.train.compiling import compile_step
 from lab.train.logs import TRUNK, Log, Record, cooldown_branch
 from lab.train.step import State
 from lab.train.unit import Result, Unit
@@ -50,13 +52,13 @@ class Run:
     def __init__(
         self,
         unit: Unit,
-        compiled: Compiled,
+        devices: Sequence[Any],
         observer: Observer,
         stop: threading.Event,
         save_every: float,
     ) -> None:
         self.unit, self.observer, self.stop, self.save_every = unit, observer, stop, save_every
-        self.trainer, self.kernels, self.placement = compiled
+        self.trainer, self.kernels, self.placement = compile_step(unit, devices)
         self.writer = Writer()
         self.diverged_loss = DIVERGED * math.log(unit.config.vocab_size)
 

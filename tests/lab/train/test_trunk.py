@@ -14,7 +14,6 @@ from lab.infer import load_model
 from lab.model.config import ModelConfig
 from lab.model.transformer import Transformer
 from lab.train import logs, scheduler
-from lab.train.compiling import compile_step
 from lab.train.machine import detect
 from lab.train.mesh import Layout
 from lab.train.placement import Placement
@@ -50,7 +49,7 @@ def train(unit):
 def stop(unit, after):
     counter, devices = Counter(after), jax.devices()[: unit.placement.layout.size]
     with pytest.raises(StoppedError):
-        Run(unit, compile_step(unit, devices), counter, counter.stop, save_every=0).train()
+        Run(unit, devices, counter, counter.stop, save_every=0).train()
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +149,5 @@ def test_training_goes_on_while_a_save_is_written(corpus, forked, tmp_path, monk
         seal(folder)
 
     monkeypatch.setattr(files, "seal", seal_once_the_cooldown_is_over)
-    Run(
-        unit, compile_step(unit, jax.devices()[:1]), counter, threading.Event(), save_every=60
-    ).train()
+    Run(unit, jax.devices()[:1], counter, threading.Event(), save_every=60).train()
     assert unit.result(25).loss == forked.result(25).loss
