@@ -25,7 +25,7 @@ class Sweep:
     about: dict[str, Any]  # The spec, the text and the versions.
     runs: pd.DataFrame
     curves: pd.DataFrame
-    forecasts: pd.DataFrame  # Each held-out forecast, with `measured` and the errors beside it.
+    forecasts: pd.DataFrame  # Of each finished held-out point, with `measured` and the errors.
     showcase: list[dict[str, Any]]  # Of each rung: a continuation, and loss by position.
     tuning: pd.DataFrame  # Each trial at each point, with its `excess` over the best there.
     study: Study | None  # Of the first variant.
@@ -166,5 +166,5 @@ def _forecasts(path: Path, runs: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame()
     measured = runs.loc[runs["role"] == "held_out", ["variant", "rung", "seed", "tokens", "loss"]]
     table = pd.DataFrame(_json(path)).astype({"flops": float})
-    table = compare(table.merge(measured.rename(columns={"loss": "measured"}), how="left"))
+    table = compare(table.merge(measured.rename(columns={"loss": "measured"})))
     return table.assign(naive_error=table["naive"] / table["measured"] - 1)

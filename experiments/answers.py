@@ -1,5 +1,6 @@
 """A sweep, a fit, a forecast and a comparison of shots, in a few lines of plain text."""
 
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -48,10 +49,7 @@ def describe_forecast(answer: pd.DataFrame) -> str:
     for run in answer.to_dict("records"):
         sizes = format_count(run["params"]), format_count(run["tokens"]), format_flops(run["flops"])
         rows.append([*sizes, f"{run['loss']:.4f}", f"{run['low']:.3f} to {run['high']:.3f}"])
-        if (
-            min(run.get("params_low", LEAST_COUNT), run.get("tokens_low", LEAST_COUNT))
-            < LEAST_COUNT
-        ):
+        if any(run.get(end, math.inf) < LEAST_COUNT for end in ("params_low", "tokens_low")):
             ranges.append("The table cannot bound the best size. Add sizes and budgets to it.")
         elif pd.notna(run.get("params_low")):
             ends = (

@@ -66,3 +66,12 @@ def test_a_later_or_damaged_folder_is_refused(scalelab, folder, name, content, m
     (folder / name).write_text(content)
     result = scalelab("report", folder)
     assert result.exit_code == 2 and message in result.stderr
+
+
+def test_a_point_that_is_still_training_is_not_shown_as_diverged(scalelab, folder):
+    pd.read_csv(folder / "runs.csv")[:-1].to_csv(folder / "runs.csv", index=False)
+    for name in ("curves.csv", "showcase.json"):
+        (folder / name).unlink()
+    result = scalelab("report", folder, "--out", "elsewhere")
+    assert "The chinchilla law" in result.stdout and "diverged" not in result.stdout
+    assert Path("elsewhere/report.html").exists()
