@@ -15,7 +15,7 @@ from analysis.forecasting import Forecaster
 from analysis.study import Study, compare
 from analysis.table import read_table
 
-FORMAT = 1  # The latest that this reads.
+FORMAT = 1  # Of a folder of results.
 CURVE_COLUMNS = ("params", "tokens", "flops", "loss", "variant", "rung", "seed", "role", "branch")
 EVEN = 0.005  # The most by which a well-tuned point is over its best loss.
 

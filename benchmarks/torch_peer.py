@@ -52,6 +52,7 @@ class Way(NamedTuple):
         return f"{mode}, {precision}" + ("" if on_gpu() else f", {runs}")
 
 
+@cache
 def on_gpu() -> bool:
     return bool(shutil.which("nvidia-smi"))
 

@@ -34,11 +34,11 @@ def run_finetune(
     held_out = [index for index, item in enumerate(task.items) if item.prompt in unseen]
 
     model = load_model(name)
-    out.mkdir(parents=True, exist_ok=True)
-    check_room_for(model.params, out)  # Before the training, which would be lost.
+    (folder := files.absolute(out)).mkdir(parents=True, exist_ok=True)
+    check_room_for(model.params, folder)  # Before the training, which would be lost.
     before = _scores(model, task, held_out)
     tuned = finetune(model, task, [x for x in task.items if x.prompt not in unseen], tuning)
-    save_model(Writer(), files.absolute(out), tuned)
+    save_model(Writer(), folder, tuned)
     return {key: (before[key], after) for key, after in _scores(tuned, task, held_out).items()}
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from analysis.sweep import FORMAT
 from lab import files
 from lab.errors import InputError
 
-FORMAT = 1  # Of a folder of results.
 REPORT = ["fit.json", "report.html", "figures"]
 TABLES = [
     "runs.csv",

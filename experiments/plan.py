@@ -42,14 +42,21 @@ def make_plan(spec: Spec, out: Path | str, machine: Machine | None = None) -> Pl
     requests = {key: text.request_for(spec, data, out) for key, data in tables.items()}
     for trial in trials:
         request = requests[repr(trial.spec.data)]
-        ladder, _ = _drafts(trial.spec, _padded(request, request.vocab_size), machine)
+        ladder, held_out = ladders.resolve(trial.spec, _padded(request, request.vocab_size))
+        for draft in ladder + held_out:
+            _place(draft, trial.spec, machine)
+        for draft in ladder + held_out:
+            ladders.refuse_few_steps(draft)
         check_own_code(*min(ladder, key=lambda draft: draft.config.params)[:2])
     corpora = {key: _corpus(request, tables[key]) for key, request in requests.items()}
 
     def candidate(trial: Trial) -> Candidate:
         request, corpus = requests[repr(trial.spec.data)], corpora[repr(trial.spec.data)]
-        vocab_size = _padded(request, corpus.tokenizer.vocab_size)  # A small text yields fewer.
-        ladder, held_out = _drafts(trial.spec, vocab_size, machine)
+        ladder, held_out = ladders.resolve(
+            trial.spec, _padded(request, corpus.tokenizer.vocab_size)
+        )
+        for draft in ladder + held_out:
+            ladders.refuse_few_steps(draft)
 
         def units(drafts: list[ladders.Draft], seeds: int) -> list[Unit]:
             first = [unit_of(x, trial.spec, corpus, machine, out, trial.variant) for x in drafts]
@@ -65,18 +72,6 @@ def make_plan(spec: Spec, out: Path | str, machine: Machine | None = None) -> Pl
     for warning in _warnings(plan) if hosts.leads() else ():
         log.warning(warning)
     return plan.tuned() if hosts.leads() else plan
-
-
-def _drafts(
-    spec: Spec, vocab_size: int, machine: Machine
-) -> tuple[list[ladders.Draft], list[ladders.Draft]]:
-    """The ladder and what is held out, if they fit the machine and have the steps."""
-    ladder, held_out = ladders.resolve(spec, vocab_size)
-    for draft in ladder + held_out:
-        _place(draft, spec, machine)
-    for draft in ladder + held_out:
-        ladders.refuse_few_steps(draft)
-    return ladder, held_out
 
 
 def _padded(request: Request, vocab_size: int) -> int:

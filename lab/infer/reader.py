@@ -19,8 +19,7 @@ from lab.model.cache import Chunk
 from lab.model.config import ModelConfig
 from lab.model.own_parts import check_cached
 from lab.model.trained import Model
-from lab.model.transformer import Transformer
-from lab.train.placement import named_shapes
+from lab.model.transformer import Transformer, named_shapes
 
 LEAST_SLOTS, LEAST_SLOTS_IN_ALL = 128, 1024  # Of a lane, and of all lanes. Fewer save little.
 CACHE_BYTES = 2e9

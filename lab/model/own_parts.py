@@ -14,7 +14,7 @@ from lab import own
 from lab.errors import InputError
 from lab.model.cache import Chunk
 from lab.model.config import ModelConfig
-from lab.model.transformer import Transformer
+from lab.model.transformer import Transformer, named_shapes
 
 TIME = 16
 
@@ -65,7 +65,7 @@ def check_cached(config: ModelConfig) -> None:
 
 
 def _shapes(config: ModelConfig) -> PyTree:
-    return nn.unbox(jax.eval_shape(Transformer(config).new_params, jax.random.key(0)))
+    return nn.unbox(named_shapes(config))
 
 
 def _sample(config: ModelConfig) -> tuple[Transformer, PyTree, np.ndarray]:

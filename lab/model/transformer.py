@@ -6,7 +6,7 @@ Weights name their axes, and `lab.model.sharding` decides how each name is shard
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import cast
 
 import flax.linen as nn
@@ -243,3 +243,9 @@ class Transformer(nn.Module):
         """The weighted sum of the targets' losses, in nats."""
         x = cast(Array, self.apply({"params": params}, inputs))
         return self.kernels.loss(x, self.head(params), targets, weights)
+
+
+@lru_cache
+def named_shapes(config: ModelConfig) -> PyTree:
+    """Of a model's weights, with the names of their axes. Each new config takes a trace."""
+    return jax.eval_shape(Transformer(config).new_params, jax.random.key(0))

@@ -15,10 +15,10 @@ from lab.model.accelerator_kernels import AcceleratorKernels, flash_for
 from lab.model.config import ModelConfig
 from lab.model.cpu_kernels import CpuKernels
 from lab.model.kernels import Kernels, Precision
-from lab.model.transformer import Transformer
+from lab.model.transformer import Transformer, named_shapes
 from lab.train import hosts
 from lab.train.machine import Machine
-from lab.train.placement import Placement, named_shapes, ways_to_run
+from lab.train.placement import Placement, ways_to_run
 from lab.train.recipe import Recipe
 from lab.train.step import Trainer
 from lab.train.unit import Unit

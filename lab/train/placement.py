@@ -5,7 +5,6 @@ That is what makes a fork or a resumed run exact to the bit.
 """
 
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -17,7 +16,7 @@ from lab.errors import InputError
 from lab.model.accelerator_kernels import flash_for
 from lab.model.config import ModelConfig
 from lab.model.kernels import Precision
-from lab.model.transformer import Transformer
+from lab.model.transformer import named_shapes
 from lab.train import costs
 from lab.train.machine import Machine, detect
 from lab.train.mesh import Layout, shard_like
@@ -100,12 +99,6 @@ def abstract_weights(config: ModelConfig, mesh: Mesh | None) -> PyTree:
         count = len(devices) if size > room else 1
         mesh = Layout(fsdp=count).mesh(devices[:count])
     return shard_like(nn.unbox(named := named_shapes(config)), named, mesh)
-
-
-@cache
-def named_shapes(config: ModelConfig) -> PyTree:
-    """Of a model's weights, with the names of their axes. Each new config takes a trace."""
-    return jax.eval_shape(Transformer(config).new_params, jax.random.key(0))
 
 
 def _layouts(config: ModelConfig, batch_size: int, machine: Machine) -> Iterator[Layout]:
